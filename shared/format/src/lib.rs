@@ -1,0 +1,72 @@
+//! Change events as JSON. It is made only here, at the edge, for the subscriber that asks.
+
+mod native;
+mod renderer;
+mod text;
+mod value;
+
+use cdc_change::{Damage, Ddl, RowChange, TableName, TableSchema, Transaction};
+pub use renderer::{Limit, Page, Renderer, Selection};
+use serde::{Deserialize, Serialize};
+pub use value::describe_row;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Native,
+}
+
+impl std::str::FromStr for Format {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+    }
+}
+
+/// How a subscriber wants its events written.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Style {
+    pub format: Format,
+    /// For readers whose numbers are doubles. Only the native format has the choice.
+    pub bigint_as_string: bool,
+    /// One JSON document a line, or else commas between them.
+    pub lines: bool,
+}
+
+impl Style {
+    fn separator(self) -> u8 {
+        if self.lines { b'\n' } else { b',' }
+    }
+}
+
+/// Something to tell a subscriber, other than a row.
+#[derive(Clone, Copy)]
+enum Notice<'a> {
+    Ddl(&'a Ddl),
+    TableBegin(&'a TableName),
+    TableEnd(&'a TableName),
+    SnapshotEnd,
+}
+
+/// One format. It writes each event as any number of JSON documents, each followed by [`Style::separator`].
+trait Writer: Send + 'static {
+    /// What can be worked out once for all rows of a table.
+    type Table: Send + Sync;
+
+    fn table(&self, schema: TableSchema) -> Self::Table;
+
+    /// The events that follow belong to this transaction.
+    fn begin(&mut self, transaction: &Transaction<'_>);
+
+    /// The events that follow belong to a snapshot, read at this time.
+    fn begin_snapshot(&mut self, time_us: i64);
+
+    fn row(&mut self, out: &mut Vec<u8>, offset: u64, table: &Self::Table, change: RowChange) -> Result<(), Damage>;
+
+    fn notice(&mut self, out: &mut Vec<u8>, offset: u64, notice: Notice<'_>);
+
+    /// The event at the end of `out` has turned out to be the last of its transaction.
+    fn mark_commit(&mut self, out: &mut Vec<u8>);
+}

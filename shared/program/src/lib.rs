@@ -1,0 +1,79 @@
+//! What every program needs: faults, retries, logs, signals and exit statuses.
+
+mod fault;
+mod retry;
+
+use std::{
+    process::ExitCode,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+pub use fault::{Fault, Recovery, Result};
+pub use retry::Retries;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+/// Runs a program's work and turns its outcome into the exit status.
+pub fn main(work: impl Future<Output = Result<()>>) -> ExitCode {
+    let level = std::env::var("CDC_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    let ours = ["erosa", "eromanga", "otter", "cdc_"].map(|target| (target, level));
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr))
+        .with(Targets::new().with_targets(ours))
+        .init();
+
+    let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(fault) => {
+            eprintln!("error: {fault}");
+            ExitCode::from(if fault.recovery == Recovery::Reconfigure { 2 } else { 1 })
+        }
+    }
+}
+
+/// Runs `work` until it ends, or until SIGTERM or SIGINT. No program has state that a sudden end would harm.
+pub async fn until_signal(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let listen = |kind| signal(kind).expect("these signals can be caught");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate()), listen(SignalKind::interrupt()));
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping on a signal");
+    Ok(())
+}
+
+/// Runs jobs side by side until all have ended, so that one's fault does not stop the others.
+pub async fn run_all(jobs: impl IntoIterator<Item: Future<Output = Result<()>> + Send + 'static>) -> Result<()> {
+    let mut running: tokio::task::JoinSet<_> = jobs.into_iter().collect();
+    let mut outcome = Ok(());
+    while let Some(ended) = running.join_next().await {
+        if let Err(fault) = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic())) {
+            // The last fault is printed as the program ends.
+            if !running.is_empty() {
+                tracing::error!("{fault}");
+            }
+            outcome = Err(fault);
+        }
+    }
+    outcome
+}
+
+/// Writes results to standard output. Returns false once the reader has gone, as `head` does.
+pub fn print(bytes: &[u8]) -> Result<bool> {
+    use std::io::Write;
+    let mut out = std::io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Fault::stop(format!("cannot write the output: {error}"), "send it somewhere with room")),
+    }
+}
+
+pub fn now_us() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
+}
