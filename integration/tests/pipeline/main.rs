@@ -1,0 +1,3 @@
+//! End-to-end tests, in one binary so that they link once and share servers.
+
+mod lab;
