@@ -1,11 +1,15 @@
 //! Change events as JSON. It is made only here, at the edge, for the subscriber that asks.
 
+mod canal;
+mod debezium;
+mod image;
+mod maxwell;
 mod native;
 mod renderer;
 mod text;
 mod value;
 
-use cdc_change::{Damage, Ddl, RowChange, TableName, TableSchema, Transaction};
+use cdc_change::{Damage, Ddl, DdlEffect, RowChange, TableName, TableSchema, Transaction};
 pub use renderer::{Limit, Page, Renderer, Selection};
 use serde::{Deserialize, Serialize};
 pub use value::describe_row;
@@ -15,6 +19,9 @@ pub use value::describe_row;
 pub enum Format {
     #[default]
     Native,
+    Debezium,
+    Canal,
+    Maxwell,
 }
 
 impl std::str::FromStr for Format {
@@ -50,6 +57,14 @@ enum Notice<'a> {
     SnapshotEnd,
 }
 
+/// The database of a statement, and the first table that it names.
+fn subject(effect: &DdlEffect) -> (&str, Option<&str>) {
+    match effect.tables().first() {
+        Some(name) => (&name.database, Some(&name.table)),
+        None => (effect.database().unwrap_or_default(), None),
+    }
+}
+
 /// One format. It writes each event as any number of JSON documents, each followed by [`Style::separator`].
 trait Writer: Send + 'static {
     /// What can be worked out once for all rows of a table.
@@ -68,5 +83,5 @@ trait Writer: Send + 'static {
     fn notice(&mut self, out: &mut Vec<u8>, offset: u64, notice: Notice<'_>);
 
     /// The event at the end of `out` has turned out to be the last of its transaction.
-    fn mark_commit(&mut self, out: &mut Vec<u8>);
+    fn mark_commit(&mut self, _out: &mut Vec<u8>) {}
 }

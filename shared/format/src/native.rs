@@ -1,8 +1,12 @@
 //! The suite's own format.
 
-use cdc_change::{Cell, ColumnKind, Damage, Row, RowChange, TableSchema, Transaction};
+use cdc_change::{Cell, Column, ColumnKind, Damage, Row, RowChange, TableSchema, Transaction};
 
-use crate::{Notice, Style, Writer, text, value};
+use crate::{
+    Notice, Style, Writer,
+    image::{self, Field, WriteValue},
+    text, value,
+};
 
 const OPEN_END: &[u8] = b"false}";
 
@@ -17,83 +21,36 @@ pub struct Native {
 pub struct Table {
     /// `,"db":…,"table":…`
     names: Vec<u8>,
-    columns: Vec<Member>,
+    fields: Vec<Field>,
     key: Vec<usize>,
-}
-
-struct Member {
-    /// `"name":`
-    label: Vec<u8>,
-    kind: ColumnKind,
-    as_string: bool,
-}
-
-impl Member {
-    /// Writes the member and a comma, or nothing if the cell is absent.
-    #[inline]
-    fn write(&self, out: &mut Vec<u8>, cell: Cell<'_>) -> Result<(), Damage> {
-        if cell == Cell::Absent {
-            return Ok(());
-        }
-        out.extend_from_slice(&self.label);
-        match cell {
-            Cell::Value(bytes) if self.as_string => text::quoted(out, bytes),
-            Cell::Value(bytes) => value::write(out, &self.kind, bytes)?,
-            Cell::Null | Cell::Absent => out.extend_from_slice(b"null"),
-        }
-        out.push(b',');
-        Ok(())
-    }
-}
-
-#[inline]
-fn close_object(out: &mut Vec<u8>) {
-    out.pop_if(|last| *last == b',');
-    out.push(b'}');
 }
 
 fn names(out: &mut Vec<u8>, database: &str, table: Option<&str>) {
     out.extend_from_slice(b",\"db\":");
     text::string(out, database);
     out.extend_from_slice(b",\"table\":");
-    match table {
-        Some(table) => text::string(out, table),
-        None => out.extend_from_slice(b"null"),
-    }
+    text::string_or_null(out, table);
 }
 
 impl Table {
-    #[inline]
-    fn image(&self, out: &mut Vec<u8>, row: Option<Row<'_>>) -> Result<(), Damage> {
-        let Some(row) = row else {
-            out.extend_from_slice(b"null");
-            return Ok(());
-        };
-        out.push(b'{');
-        for (member, cell) in self.columns.iter().zip(row.cells()) {
-            member.write(out, cell)?;
-        }
-        close_object(out);
-        Ok(())
-    }
-
     /// The row's key after the change; for a delete, before it.
     #[inline]
-    fn key(&self, out: &mut Vec<u8>, change: RowChange<'_>) -> Result<(), Damage> {
+    fn key(&self, out: &mut Vec<u8>, change: RowChange<'_>, write: impl WriteValue) -> Result<(), Damage> {
         if self.key.is_empty() {
             out.extend_from_slice(b"null");
             return Ok(());
         }
-        out.push(b'{');
-        for &column in &self.key {
-            let cell_of =
-                |row: Option<Row<'_>>| row.map(|row| row.cell(column)).is_some_and(|cell| cell != Cell::Absent);
-            let row = if cell_of(change.after()) { change.after() } else { change.before() };
-            self.columns[column].write(out, row.map_or(Cell::Absent, |row| row.cell(column)))?;
-        }
-        close_object(out);
-        Ok(())
+        let member = |&column: &usize| {
+            let logged = |row: Option<_>| row.map(|row| Row::cell(row, column)).filter(|cell| *cell != Cell::Absent);
+            (&self.fields[column], logged(change.after()).or_else(|| logged(change.before())).unwrap_or(Cell::Absent))
+        };
+        image::object(out, self.key.iter().map(member), write)
     }
+}
+
+/// Whether a double cannot hold every value.
+fn is_wide(kind: &ColumnKind) -> bool {
+    matches!(kind, ColumnKind::Integer { bytes: 8, .. } | ColumnKind::Bit { bits: 54.. })
 }
 
 impl Native {
@@ -140,15 +97,8 @@ impl Writer for Native {
     type Table = Table;
 
     fn table(&self, schema: TableSchema) -> Table {
-        let mut table = Table { names: Vec::new(), columns: Vec::new(), key: schema.key };
+        let mut table = Table { names: Vec::new(), fields: image::fields(schema.columns), key: schema.key };
         names(&mut table.names, &schema.name.database, Some(&schema.name.table));
-        for column in schema.columns {
-            let mut label = Vec::new();
-            text::string(&mut label, &column.name);
-            label.push(b':');
-            let wide = matches!(column.kind, ColumnKind::Integer { bytes: 8, .. } | ColumnKind::Bit { bits: 54.. });
-            table.columns.push(Member { label, kind: column.kind, as_string: wide && self.style.bigint_as_string });
-        }
         table
     }
 
@@ -168,14 +118,22 @@ impl Writer for Native {
             RowChange::Update { .. } => "update",
             RowChange::Delete { .. } => "delete",
         };
+        let bigint_as_string = self.style.bigint_as_string;
+        let write = move |out: &mut Vec<u8>, column: &Column, bytes: &[u8]| {
+            if bigint_as_string && is_wide(&column.kind) {
+                text::quoted(out, bytes);
+                return Ok(());
+            }
+            value::write(out, &column.kind, bytes)
+        };
         head(out, offset, op);
         out.extend_from_slice(&table.names);
         out.extend_from_slice(b",\"key\":");
-        table.key(out, change)?;
+        table.key(out, change, write)?;
         out.extend_from_slice(b",\"before\":");
-        table.image(out, change.before())?;
+        image::object_or_null(out, &table.fields, change.before().map(Row::cells), write)?;
         out.extend_from_slice(b",\"after\":");
-        table.image(out, change.after())?;
+        image::object_or_null(out, &table.fields, change.after().map(Row::cells), write)?;
         out.extend_from_slice(&self.tail);
         Ok(())
     }
@@ -184,9 +142,8 @@ impl Writer for Native {
         match notice {
             Notice::Ddl(ddl) => {
                 head(out, offset, "ddl");
-                let table = ddl.effect.tables().first().copied();
-                let database = table.map_or(ddl.effect.database().unwrap_or_default(), |name| &name.database);
-                names(out, database, table.map(|name| name.table.as_str()));
+                let (database, table) = crate::subject(&ddl.effect);
+                names(out, database, table);
                 out.extend_from_slice(b",\"sql\":");
                 text::string(out, &ddl.text());
             }

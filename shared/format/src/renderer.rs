@@ -10,7 +10,7 @@ use cdc_change::{
     Batch, Cursor, Damage, Entry, Header, Patterns, Rows, SchemaCache, SnapshotId, SnapshotStep, TableName,
 };
 
-use crate::{Format, Notice, Style, Writer, native::Native};
+use crate::{Format, Notice, Style, Writer, canal::Canal, debezium::Debezium, maxwell::Maxwell, native::Native};
 
 /// Which events a subscriber gets.
 #[derive(Debug, Clone, Default)]
@@ -65,15 +65,21 @@ struct Backlog {
 impl Backlog {
     /// Runs `write`, and counts what it wrote, if anything, as the event at `offset`.
     #[inline]
-    fn add<T>(&mut self, header: &Header, offset: u64, event: EventKind, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    fn add(
+        &mut self,
+        header: &Header,
+        offset: u64,
+        event: EventKind,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), Damage>,
+    ) -> Result<(), Damage> {
         let start = self.json.len();
-        let outcome = write(&mut self.json);
+        write(&mut self.json).inspect_err(|_| self.json.truncate(start))?;
         if self.json.len() > start {
             let after = header.cursor_at(offset + 1);
             self.events.push_back(Written { json_end: self.json.len(), after, is_row: event.is_row });
             self.holding = event.in_transaction;
         }
-        outcome
+        Ok(())
     }
 
     fn forget_taken(&mut self) {
@@ -104,6 +110,9 @@ impl Renderer {
         }
         let walk = match style.format {
             Format::Native => walk(Native::new(style), selection),
+            Format::Debezium => walk(Debezium::new(style), selection),
+            Format::Canal => walk(Canal::new(style), selection),
+            Format::Maxwell => walk(Maxwell::new(style), selection),
         };
         let backlog = Backlog {
             json: Vec::new(),
@@ -204,7 +213,10 @@ impl<W: Writer> Walk for Walker<W> {
             };
             if offset >= backlog.scanned.offset {
                 let kind = EventKind { is_row: false, in_transaction: matches!(notice, Notice::Ddl(_)) };
-                backlog.add(header, offset, kind, |out| self.writer.notice(out, offset, notice));
+                backlog.add(header, offset, kind, |out| {
+                    self.writer.notice(out, offset, notice);
+                    Ok(())
+                })?;
             }
         }
         Ok(())

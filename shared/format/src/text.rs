@@ -1,4 +1,4 @@
-//! JSON's scalars, appended to a buffer.
+//! JSON's scalars and arrays, appended to a buffer.
 
 use std::io::Write;
 
@@ -28,15 +28,89 @@ pub fn quoted(out: &mut Vec<u8>, plain: &[u8]) {
 /// Whether the bytes are ASCII that needs no escapes. It has no early exit, so that it runs on vector instructions.
 #[inline]
 pub fn is_plain_ascii(bytes: &[u8]) -> bool {
-    !bytes.iter().fold(false, |odd, &byte| odd | ((byte as i8) < 0x20) | (byte == b'"') | (byte == b'\\'))
+    !bytes.iter().fold(false, |odd, &byte| odd | ((byte as i8) < 0x20) | needs_escape(byte))
+}
+
+#[inline]
+fn needs_escape(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
+}
+
+fn escape(out: &mut Vec<u8>, byte: u8) {
+    const HEX: &[u8; 16] = b"0123456789abcdef";
+    match byte {
+        b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+        b'\n' => out.extend_from_slice(b"\\n"),
+        b'\r' => out.extend_from_slice(b"\\r"),
+        b'\t' => out.extend_from_slice(b"\\t"),
+        _ => {
+            out.extend_from_slice(&[b'\\', b'u', b'0', b'0', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]])
+        }
+    }
+}
+
+/// Part of a string, without quotes.
+#[inline]
+pub fn escaped(out: &mut Vec<u8>, mut utf8: &[u8]) {
+    if utf8.iter().fold(false, |odd, &byte| odd | needs_escape(byte)) {
+        while let Some(place) = utf8.iter().position(|&byte| needs_escape(byte)) {
+            out.extend_from_slice(&utf8[..place]);
+            escape(out, utf8[place]);
+            utf8 = &utf8[place + 1..];
+        }
+    }
+    out.extend_from_slice(utf8);
+}
+
+pub fn utf8_string(out: &mut Vec<u8>, utf8: &[u8]) {
+    out.push(b'"');
+    escaped(out, utf8);
+    out.push(b'"');
 }
 
 pub fn string(out: &mut Vec<u8>, text: &str) {
-    if text.bytes().fold(false, |odd, byte| odd | (byte < 0x20) | (byte == b'"') | (byte == b'\\')) {
-        serde_json::to_writer(out, text).expect("a vector takes any bytes");
-    } else {
-        quoted(out, text.as_bytes());
+    utf8_string(out, text.as_bytes());
+}
+
+pub fn string_or_null(out: &mut Vec<u8>, text: Option<&str>) {
+    match text {
+        Some(text) => string(out, text),
+        None => out.extend_from_slice(b"null"),
     }
+}
+
+/// A string with one character for each byte, as in ISO-8859-1.
+pub fn byte_string(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.push(b'"');
+    for &byte in bytes {
+        if needs_escape(byte) {
+            escape(out, byte);
+        } else {
+            out.extend_from_slice(char::from(byte).encode_utf8(&mut [0; 2]).as_bytes());
+        }
+    }
+    out.push(b'"');
+}
+
+/// A number, or null for the 0 that stands for none.
+pub fn nonzero_or_null(out: &mut Vec<u8>, number: u64) {
+    if number == 0 { out.extend_from_slice(b"null") } else { integer(out, number) }
+}
+
+/// The items with commas between them.
+pub fn joined<T>(out: &mut Vec<u8>, items: impl Iterator<Item = T>, write_item: impl Fn(&mut Vec<u8>, T)) {
+    for (index, item) in items.enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write_item(out, item);
+    }
+}
+
+pub fn array<T>(out: &mut Vec<u8>, items: impl Iterator<Item = T>, write_item: impl Fn(&mut Vec<u8>, T)) {
+    out.push(b'[');
+    joined(out, items, write_item);
+    out.push(b']');
 }
 
 pub fn base64(out: &mut Vec<u8>, bytes: &[u8]) {

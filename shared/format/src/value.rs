@@ -1,17 +1,18 @@
-//! A cell as the native format writes it.
+//! A cell as the native format writes it. The other formats do the same wherever they have no form of their own.
 
-use cdc_change::{Cell, Charset, ColumnKind, Damage, JsonDocument, Row, TableSchema, number_from_cell};
+use cdc_change::{Charset, Column, ColumnKind, Damage, JsonDocument, Row, TableSchema, number_from_cell};
 
-use crate::text;
+use crate::{image, text};
+
+pub const MALFORMED: Damage = Damage::Malformed("value");
 
 #[inline]
 pub fn write(out: &mut Vec<u8>, kind: &ColumnKind, bytes: &[u8]) -> Result<(), Damage> {
-    let malformed = Damage::Malformed("value");
     match kind {
         ColumnKind::Integer { .. } | ColumnKind::Year | ColumnKind::Bit { .. } => out.extend_from_slice(bytes),
         ColumnKind::Text { charset } => write_text(out, *charset, bytes),
-        ColumnKind::Float => text::float(out, f32::from_le_bytes(bytes.try_into().map_err(|_| malformed)?)),
-        ColumnKind::Double => text::float(out, f64::from_le_bytes(bytes.try_into().map_err(|_| malformed)?)),
+        ColumnKind::Float => text::float(out, float_of(bytes)?),
+        ColumnKind::Double => text::float(out, double_of(bytes)?),
         ColumnKind::Decimal { .. }
         | ColumnKind::Date
         | ColumnKind::Time { .. }
@@ -20,7 +21,7 @@ pub fn write(out: &mut Vec<u8>, kind: &ColumnKind, bytes: &[u8]) -> Result<(), D
         | ColumnKind::Inet4
         | ColumnKind::Inet6 => text::quoted(out, bytes),
         ColumnKind::Timestamp { .. } => {
-            let (date, time) = bytes.get(..10).zip(bytes.get(11..)).ok_or(malformed)?;
+            let (date, time) = bytes.get(..10).zip(bytes.get(11..)).ok_or(MALFORMED)?;
             [b"\"", date, b"T", time, b"Z\""].iter().for_each(|part| out.extend_from_slice(part));
         }
         ColumnKind::Binary { .. } => text::base64(out, bytes),
@@ -28,18 +29,19 @@ pub fn write(out: &mut Vec<u8>, kind: &ColumnKind, bytes: &[u8]) -> Result<(), D
             text::integer(out, number_from_cell(bytes));
         }
         ColumnKind::Enum { labels } => text::string(out, enum_label(labels, bytes)?),
-        ColumnKind::Set { labels } => array(out, set_labels(labels, bytes), text::string),
+        ColumnKind::Set { labels } => text::array(out, set_labels(labels, bytes), text::string),
         ColumnKind::Json => out.extend_from_slice(JsonDocument::read(bytes)?.text),
         ColumnKind::Geometry => {
-            // A NOT NULL column that was added to existing rows holds no bytes at all.
-            let (srid, wkb) = bytes.split_first_chunk().unwrap_or((&[0; 4], &[]));
+            let (srid, wkb) = geometry_of(bytes);
             out.extend_from_slice(b"{\"srid\":");
-            text::integer(out, u32::from_le_bytes(*srid));
+            text::integer(out, srid);
             out.extend_from_slice(b",\"wkb\":");
             text::base64(out, wkb);
             out.push(b'}');
         }
-        ColumnKind::Vector => array(out, bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes), text::float),
+        ColumnKind::Vector => {
+            text::array(out, bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes), text::float)
+        }
     }
     Ok(())
 }
@@ -70,34 +72,35 @@ pub fn set_labels<'a>(labels: &'a [String], cell: &[u8]) -> impl Iterator<Item =
     labels.iter().zip(0..64).filter(move |(_, bit)| bits >> bit & 1 == 1).map(|(label, _)| label.as_str())
 }
 
-pub fn array<T>(out: &mut Vec<u8>, items: impl Iterator<Item = T>, write_item: impl Fn(&mut Vec<u8>, T)) {
-    out.push(b'[');
-    for (index, item) in items.enumerate() {
-        if index > 0 {
-            out.push(b',');
-        }
-        write_item(out, item);
-    }
-    out.push(b']');
+pub fn float_of(cell: &[u8]) -> Result<f32, Damage> {
+    Ok(f32::from_le_bytes(cell.try_into().map_err(|_| MALFORMED)?))
+}
+
+pub fn double_of(cell: &[u8]) -> Result<f64, Damage> {
+    Ok(f64::from_le_bytes(cell.try_into().map_err(|_| MALFORMED)?))
+}
+
+/// Reads the digits of an integer cell, or of a part of a date.
+pub fn unsigned_of(digits: &[u8]) -> Result<u64, Damage> {
+    let append = |number: u64, &digit: &u8| number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
+    digits.iter().try_fold(0, append).ok_or(MALFORMED)
+}
+
+/// The SRID and the WKB. A NOT NULL column that was added to existing rows holds no bytes at all.
+pub fn geometry_of(cell: &[u8]) -> (u32, &[u8]) {
+    cell.split_first_chunk().map_or((0, &[]), |(srid, wkb)| (u32::from_le_bytes(*srid), wkb))
 }
 
 /// A row as a native JSON object, for messages and records. With `key_only`, its key if it has one.
 pub fn describe_row(schema: &TableSchema, row: Row<'_>, key_only: bool) -> String {
-    let mut members = Vec::new();
-    for (index, (column, cell)) in schema.columns.iter().zip(row.cells()).enumerate() {
-        if cell == Cell::Absent || (key_only && !schema.key.is_empty() && !schema.key.contains(&index)) {
-            continue;
-        }
-        let mut member = Vec::new();
-        text::string(&mut member, &column.name);
-        member.push(b':');
-        match cell {
-            Cell::Value(bytes) => {
-                write(&mut member, &column.kind, bytes).unwrap_or_else(|_| text::base64(&mut member, bytes))
-            }
-            Cell::Null | Cell::Absent => member.extend_from_slice(b"null"),
-        }
-        members.push(String::from_utf8_lossy(&member).into_owned());
-    }
-    format!("{{{}}}", members.join(","))
+    let fields = image::fields(schema.columns.clone());
+    let shown = |index: &usize| !key_only || schema.key.is_empty() || schema.key.contains(index);
+    let cells = fields.iter().zip(row.cells()).enumerate().filter(|(index, _)| shown(index)).map(|(_, cell)| cell);
+    let mut json = Vec::new();
+    let write_leniently = |out: &mut Vec<u8>, column: &Column, bytes: &[u8]| {
+        write(out, &column.kind, bytes).unwrap_or_else(|_| text::base64(out, bytes));
+        Ok(())
+    };
+    image::object(&mut json, cells, write_leniently).expect("no value is refused");
+    String::from_utf8_lossy(&json).into_owned()
 }
