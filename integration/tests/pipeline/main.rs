@@ -1,3 +1,47 @@
-//! End-to-end tests, in one binary so that they link once and share servers.
+//! End-to-end tests, in one binary so that they link once. `make test` builds the programs that they run.
 
+mod bank;
+mod cases;
+mod crashes;
+mod dump;
+mod first_copy;
 mod lab;
+mod lifecycle;
+mod logins;
+mod mistakes;
+mod occupied_target;
+mod status;
+mod subscriptions;
+mod tail;
+mod values;
+
+use integration::{DATABASE, Flavor, Server, Suite};
+use serde_json::Value;
+
+/// The flavors under test, each named in a failing test's output as its turn comes.
+fn flavors() -> impl Iterator<Item = Flavor> {
+    Flavor::under_test().into_iter().inspect(|flavor| eprintln!("on {flavor}"))
+}
+
+/// A server with an empty table `shop.item`.
+async fn shop(flavor: Flavor, options: &[&str]) -> Server {
+    let server = Server::start(flavor, options).await;
+    server.sql("CREATE DATABASE shop; CREATE TABLE shop.item (id INT PRIMARY KEY, price DECIMAL(8,2))").await;
+    server
+}
+
+/// A [`shop`] whose changes are being published.
+async fn captured_shop(flavor: Flavor) -> (Server, Suite) {
+    let server = shop(flavor, &[]).await;
+    let suite = Suite::capturing(&server, DATABASE).await;
+    (server, suite)
+}
+
+/// The `id` of each event that has a new row with one.
+fn ids(events: &[Value]) -> Vec<u64> {
+    events.iter().filter_map(|event| event["after"]["id"].as_u64()).collect()
+}
+
+fn has_id(id: u64) -> impl Fn(&Value) -> bool {
+    move |event| event["after"]["id"] == id
+}

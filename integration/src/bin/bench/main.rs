@@ -1,0 +1,90 @@
+//! Measures the suite beside its peers, on the same work in the same run.
+
+mod apply;
+mod latency;
+mod measure;
+mod memory;
+mod read;
+mod workload;
+
+use clap::{Parser, ValueEnum};
+use integration::{Flavor, Server};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// A binlog file to JSON, beside mysqlbinlog
+    Decode,
+    /// A backlog through erosa and the durable broker to JSON, beside mysqlbinlog
+    Capture,
+    /// A backlog to a durable target, beside the native replica
+    Apply,
+    /// The first copy, beside mysqldump piped to mysql
+    Copy,
+    /// From commit to a pull subscriber
+    Latency,
+    /// Peak memory through one huge transaction
+    Memory,
+}
+
+/// Measures the suite beside its peers, on the first flavor of CDC_FLAVORS
+#[derive(Parser)]
+struct Arguments {
+    /// By default, all
+    benchmarks: Vec<Benchmark>,
+    /// Multiplies the amount of work
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+}
+
+#[derive(Clone, Copy)]
+struct Bench {
+    flavor: Flavor,
+    scale: f64,
+}
+
+impl Bench {
+    fn scaled(self, full_size: usize) -> usize {
+        ((full_size as f64 * self.scale) as usize).max(1)
+    }
+
+    /// A source need not be durable, and fills much sooner if it is not.
+    async fn source(self) -> Server {
+        self.server(&["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=2"]).await
+    }
+
+    /// Peers and otter get the same settings, which are those that suit the native replica on a small machine.
+    async fn server(self, extra_options: &[&str]) -> Server {
+        let redo_log: &[&str] = if self.flavor.is_mysql_8_or_later() {
+            &["--innodb-redo-log-capacity=2G", "--innodb-log-writer-threads=OFF"]
+        } else {
+            &["--innodb-log-file-size=1G"]
+        };
+        let options = [&["--innodb-buffer-pool-size=1G"], redo_log, self.flavor.gtid_options(), extra_options];
+        Server::start(self.flavor, &options.concat()).await
+    }
+}
+
+#[tokio::main]
+async fn main() {
+    let Arguments { benchmarks, scale } = Arguments::parse();
+    let bench = Bench { flavor: Flavor::preferred(), scale };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let build = if cfg!(debug_assertions) { "debug" } else { "release" };
+    println!(
+        "{}, {cores} cores, {build} build, scale {scale}. The goals are for a release build at scale 1.",
+        bench.flavor
+    );
+
+    for benchmark in if benchmarks.is_empty() { Benchmark::value_variants() } else { &benchmarks } {
+        let described = benchmark.to_possible_value().expect("no benchmark is hidden");
+        println!("\n{}: {}", described.get_name(), described.get_help().expect("each is described"));
+        match benchmark {
+            Benchmark::Decode => read::decode(bench).await,
+            Benchmark::Capture => read::capture(bench).await,
+            Benchmark::Apply => apply::backlog(bench).await,
+            Benchmark::Copy => apply::first_copy(bench).await,
+            Benchmark::Latency => latency::commit_to_subscriber(bench).await,
+            Benchmark::Memory => memory::huge_transaction(bench).await,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! How fast changes become JSON, beside `mysqlbinlog -vv`.
+
+use std::process::Command;
+
+use integration::{Program, Server, Suite, TOPIC, run};
+
+use crate::{
+    Bench,
+    measure::{Comparison, STEP_LIMIT, best_time, quietly, timed},
+    workload::Workload,
+};
+
+const DECODE_ROWS: [&str; 2] = ["-vv", "--base64-output=decode-rows"];
+
+pub async fn decode(bench: Bench) {
+    let source = empty_source(bench).await;
+    for workload in Workload::ALL {
+        workload.create_tables(bench, &source).await;
+        let (file, rows) = write_own_binlog(bench, &source, workload).await;
+        let path = source.data_folder().join(file).display().to_string();
+        let dump = || Program::Erosa.command(&["dump", &path]);
+        assert_prints_rows(dump(), rows).await;
+        let ours = best_time(dump).await;
+        let peer = best_time(|| {
+            let mut mysqlbinlog = Command::new(bench.flavor.program("mysqlbinlog"));
+            mysqlbinlog.arg("--no-defaults").args(DECODE_ROWS).arg(&path);
+            mysqlbinlog
+        });
+        Comparison { workload: workload.name(), rows, ours, peer: peer.await, goal: workload.goal(5.0, 8.0) }.print();
+    }
+}
+
+/// Our time includes erosa's start and the broker's fsyncs.
+pub async fn capture(bench: Bench) {
+    let source = empty_source(bench).await;
+    for workload in Workload::ALL {
+        workload.create_tables(bench, &source).await;
+        let mut suite = Suite::capturing(&source, "shop").await;
+        suite.kill(Program::Erosa);
+        let (file, rows) = write_own_binlog(bench, &source, workload).await;
+
+        let count = rows.to_string();
+        let tail = ["tail", TOPIC, "--from", "earliest", "--tables", workload.tables(), "--count", &count];
+        let ours = timed(async {
+            suite.start(Program::Erosa).await;
+            quietly(suite.command(Program::Eromanga, &tail)).await;
+        })
+        .await;
+        assert_prints_rows(suite.command(Program::Eromanga, &tail), rows).await;
+        drop(suite);
+
+        let peer = best_time(|| {
+            let mut mysqlbinlog = source.client("mysqlbinlog");
+            let plain_text = if bench.flavor.is_mariadb() { "--skip-ssl" } else { "--ssl-mode=DISABLED" };
+            mysqlbinlog.args(DECODE_ROWS).args(["--read-from-remote-server", plain_text, &file]);
+            mysqlbinlog
+        });
+        Comparison { workload: workload.name(), rows, ours, peer: peer.await, goal: workload.goal(2.0, 3.5) }.print();
+    }
+}
+
+async fn empty_source(bench: Bench) -> Server {
+    let source = bench.source().await;
+    source.sql("CREATE DATABASE shop CHARSET utf8mb4").await;
+    source
+}
+
+/// Returns the file's name and its number of row changes.
+async fn write_own_binlog(bench: Bench, source: &Server, workload: Workload) -> (String, usize) {
+    let mut rows = 0;
+    let file = source.binlog_of(async { rows = workload.write(bench, source).await }).await;
+    (file, rows)
+}
+
+async fn assert_prints_rows(command: Command, rows: usize) {
+    let events = run(command, b"", STEP_LIMIT).await.success();
+    let row_changes = ["insert", "update", "delete"].map(|op| events.matches(&format!(r#""op":"{op}""#)).count());
+    assert_eq!(row_changes.iter().sum::<usize>(), rows, "every row change is printed");
+}

@@ -1,0 +1,97 @@
+//! Shows changes travelling from one private server to another, then cleans up.
+
+use std::{fs, process::ExitCode};
+
+use integration::{DATABASE, Flavor, PATIENCE, Pipeline, Program, SYNC, Server, TOPIC, run};
+use serde_json::json;
+
+const SUBSCRIPTION: &str = "demo";
+const EXISTING_ROWS: &str = "\
+CREATE TABLE item (id INT PRIMARY KEY, name VARCHAR(40), price DECIMAL(8,2));
+INSERT INTO item VALUES (1, 'kelp', 2.50), (2, 'clam', 0.80), (3, 'urchin', 9.50);";
+const CHANGES: &str = "\
+BEGIN;
+INSERT INTO item VALUES (4, 'crab', 12.00);
+UPDATE item SET price = 8.00 WHERE id = 3;
+COMMIT;
+ALTER TABLE item ADD stock INT NOT NULL DEFAULT 10;
+DELETE FROM item WHERE id = 2;";
+const CHANGE_WHILE_DOWN: &str = "UPDATE item SET stock = stock - 1 WHERE id = 4;";
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    // Dropping the unfinished demo stops what it has started.
+    tokio::select! {
+        biased;
+        _ = tokio::signal::ctrl_c() => {
+            println!("\nInterrupted. The servers are stopped and their files removed.");
+            ExitCode::from(130)
+        }
+        () = demo() => {
+            println!("\nThe servers are stopped and their files removed.");
+            ExitCode::SUCCESS
+        }
+    }
+}
+
+async fn demo() {
+    let flavor = Flavor::preferred();
+    step(1, &format!("Start two private {flavor} servers, and give the source some rows"));
+    let mut pipeline = Pipeline::new(flavor, &[]).await;
+    write(&pipeline.source, EXISTING_ROWS).await;
+
+    step(2, "Start `eromanga serve`, `erosa run` and `otter run` with this cdc.toml");
+    show(&fs::read_to_string(pipeline.suite.config_path()).expect("read cdc.toml"));
+    pipeline.start().await;
+
+    step(3, "Otter has created the table on the target and copied it");
+    show_items(&pipeline.target).await;
+
+    step(4, "Write to the source");
+    let broker = pipeline.suite.broker.clone();
+    broker.subscribe(SUBSCRIPTION, json!({"topic": TOPIC, "from": "latest"})).await;
+    write(&pipeline.source, CHANGES).await;
+
+    step(5, "A subscriber pulls the events over HTTP");
+    for event in broker.consume_through(SUBSCRIPTION, |event| event["op"] == "delete").await {
+        let (op, text) = (event["op"].as_str().unwrap_or_default(), |key: &str| event[key].to_string());
+        let change = match op {
+            "insert" => text("after"),
+            "update" => format!("{} → {}", text("before"), text("after")),
+            "delete" => text("before"),
+            _ => text("sql"),
+        };
+        show(&format!("offset {:<3} {op:<7}{change}", text("offset")));
+    }
+
+    step(6, "Kill all three programs with SIGKILL, write while they are down, and start them again");
+    for program in Program::ALL {
+        pipeline.suite.kill(program);
+    }
+    write(&pipeline.source, CHANGE_WHILE_DOWN).await;
+    pipeline.suite.start_all().await;
+    pipeline.assert_converges().await;
+
+    step(7, &format!("After `otter wait {SYNC}` the target equals the source, byte for byte"));
+    show_items(&pipeline.target).await;
+    show(&format!("\n$ otter status\n{}", pipeline.suite.run(Program::Otter, &["status"]).await.success()));
+}
+
+fn step(number: u8, title: &str) {
+    println!("\n{number}. {title}\n");
+}
+
+fn show(text: &str) {
+    text.lines().for_each(|line| println!("{}", format!("     {line}").trim_end()));
+}
+
+async fn write(server: &Server, statements: &str) {
+    show(statements);
+    server.script(DATABASE, statements).await;
+}
+
+async fn show_items(server: &Server) {
+    let mut client = server.client("mysql");
+    client.args(["--table", DATABASE]);
+    show(&run(client, b"SELECT * FROM item ORDER BY id", PATIENCE).await.success());
+}

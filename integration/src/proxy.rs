@@ -1,0 +1,161 @@
+//! A loopback TCP proxy that makes a network's faults on demand.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::{JoinHandle, JoinSet},
+};
+
+use crate::{PATIENCE, within};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Runs on the caller's runtime until it is dropped.
+pub struct Proxy {
+    address: SocketAddr,
+    state: watch::Sender<State>,
+    acceptor: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    cuts: u64,
+    reply_bytes: u64,
+    freeze_at_reply_bytes: Option<u64>,
+    /// The end of the next request that gets no reply.
+    doomed_request: Option<&'static str>,
+    replies_dropped: u64,
+}
+
+impl State {
+    fn is_frozen(&self) -> bool {
+        self.freeze_at_reply_bytes.is_some_and(|limit| self.reply_bytes >= limit)
+    }
+}
+
+impl Proxy {
+    pub async fn to(server: SocketAddr) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("listen on loopback");
+        let address = listener.local_addr().expect("the listener is bound");
+        let state = watch::Sender::new(State::default());
+        Self { address, acceptor: tokio::spawn(accept(listener, server, state.clone())), state }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The URL of the database server behind it.
+    pub fn url(&self) -> String {
+        format!("mysql://root@{}", self.address)
+    }
+
+    /// Closes every open connection. New ones work.
+    pub fn cut(&self) {
+        self.state.send_modify(|state| state.cuts += 1);
+    }
+
+    /// Keeps connections open but passes nothing, until [`Self::thaw`].
+    pub fn freeze(&self) {
+        self.freeze_after(0);
+    }
+
+    /// Freezes once the server has sent this much more.
+    pub fn freeze_after(&self, reply_bytes: u64) {
+        self.state.send_modify(|state| state.freeze_at_reply_bytes = Some(state.reply_bytes + reply_bytes));
+    }
+
+    pub async fn frozen(&self) {
+        self.until("the proxy freezes", State::is_frozen).await;
+    }
+
+    pub fn thaw(&self) {
+        self.state.send_modify(|state| state.freeze_at_reply_bytes = None);
+    }
+
+    /// Lets the server carry out the next request that has this ending, then closes that connection in place of the
+    /// reply. The future completes once that has happened.
+    pub fn drop_reply_to(&self, request_ending: &'static str) -> impl Future<Output = ()> {
+        let dropped_before = self.state.borrow().replies_dropped;
+        self.state.send_modify(|state| state.doomed_request = Some(request_ending));
+        self.until("the proxy drops a reply", move |state| state.replies_dropped > dropped_before)
+    }
+
+    /// How much the server has sent through it.
+    pub fn reply_bytes(&self) -> u64 {
+        self.state.borrow().reply_bytes
+    }
+
+    async fn until(&self, what: &str, holds: impl FnMut(&State) -> bool) {
+        within(PATIENCE, what, reach(&self.state, holds)).await;
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.acceptor.abort();
+    }
+}
+
+async fn reach(state: &watch::Sender<State>, holds: impl FnMut(&State) -> bool) {
+    state.subscribe().wait_for(holds).await.expect("we hold a sender");
+}
+
+async fn accept(listener: TcpListener, server: SocketAddr, state: watch::Sender<State>) {
+    let mut connections = JoinSet::new();
+    while let Ok((client, _)) = listener.accept().await {
+        let (state, cuts_before) = (state.clone(), state.borrow().cuts);
+        connections.spawn(async move {
+            tokio::select! {
+                () = reach(&state, |state| state.cuts > cuts_before) => {}
+                _closed = relay(client, server, &state) => {}
+            }
+        });
+    }
+}
+
+async fn relay(mut client: TcpStream, server: SocketAddr, state: &watch::Sender<State>) -> io::Result<()> {
+    let mut server = TcpStream::connect(server).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
+
+    let requests = async {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while let length @ 1.. = from_client.read(&mut buffer).await? {
+            reach(state, |state| !state.is_frozen()).await;
+            let request = &buffer[..length];
+            let ends_request = |ending: &mut &str| request.ends_with(ending.as_bytes());
+            if state.send_if_modified(|state| state.doomed_request.take_if(ends_request).is_some()) {
+                return Ok(Some(request.to_vec()));
+            }
+            to_server.write_all(request).await?;
+        }
+        io::Result::Ok(None)
+    };
+    let replies = async {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while let length @ 1.. = from_server.read(&mut buffer).await? {
+            reach(state, |state| !state.is_frozen()).await;
+            state.send_modify(|state| state.reply_bytes += length as u64);
+            to_client.write_all(&buffer[..length]).await?;
+        }
+        io::Result::Ok(None)
+    };
+    let doomed_request = tokio::select! { doomed = requests => doomed?, closed = replies => closed? };
+
+    if let Some(request) = doomed_request {
+        // The server answers, reads our end of input and closes: by then the request has been carried out.
+        server.write_all(&request).await?;
+        server.shutdown().await?;
+        tokio::io::copy(&mut server, &mut tokio::io::sink()).await?;
+        state.send_modify(|state| state.replies_dropped += 1);
+    }
+    Ok(())
+}
