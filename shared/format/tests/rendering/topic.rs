@@ -63,7 +63,7 @@ impl Topic {
         self.push(Entry::Commit)
     }
 
-    fn push_rows(&mut self, schema: &TableSchema, op: Op, rows: &[&[Cell]], wrap: fn(Rows) -> Entry) -> &mut Self {
+    fn push_rows(&mut self, schema: &TableSchema, op: Op, rows: &[&[Cell]], in_snapshot: bool) -> &mut Self {
         let mut bytes = Vec::new();
         for row in rows {
             let mut writer = RowWriter::new(&mut bytes);
@@ -71,11 +71,12 @@ impl Topic {
         }
         let schema = self.builder.schema(&schema.encode().into());
         let count = rows.len() as u32 / if op == Op::Update { 2 } else { 1 };
-        self.push(wrap(Rows { schema, op, cascades: false, count, bytes: &bytes }))
+        let rows = Rows { schema, op, cascades: false, count, bytes: &bytes };
+        self.push(if in_snapshot { Entry::Snapshot(SNAPSHOT, SnapshotStep::Rows(rows)) } else { Entry::Rows(rows) })
     }
 
     pub fn rows(&mut self, schema: &TableSchema, op: Op, rows: &[&[Cell]]) -> &mut Self {
-        self.push_rows(schema, op, rows, |rows| Entry::Rows(rows))
+        self.push_rows(schema, op, rows, false)
     }
 
     pub fn insert(&mut self, table_name: &str, count: usize) -> &mut Self {
@@ -94,9 +95,7 @@ impl Topic {
         let step = |step| Entry::Snapshot(SNAPSHOT, step);
         self.push(step(SnapshotStep::Plan { databases: Vec::new(), tables: vec![name("item")] }))
             .push(step(SnapshotStep::TableBegin { table: name("item"), create: String::new() }))
-            .push_rows(&table("item"), Op::Insert, &[&[cell("7"), cell("a")]], |rows| {
-                Entry::Snapshot(SNAPSHOT, SnapshotStep::Rows(rows))
-            })
+            .push_rows(&table("item"), Op::Insert, &[&[cell("7"), cell("a")]], true)
             .push(step(SnapshotStep::TableEnd { table: name("item") }))
             .push(step(SnapshotStep::End))
     }
