@@ -1,0 +1,29 @@
+//! Reads the statements in a binlog, and follows what they do to columns, keys and foreign keys.
+//!
+//! [`parse`] turns text into a [`Statement`], and a [`Catalog`] applies the [`Ddl`] ones by the rules of the server
+//! that logged them.
+//!
+//! A wrong column list would give wrong rows with no error. So whatever could define a column or a key is either
+//! understood or makes its table unknown; only expressions and partition clauses are passed over. The server has
+//! accepted the statement already, so this is no validator: it reads some statements that a server would refuse.
+
+mod catalog;
+mod defer;
+mod encoding;
+mod follow;
+mod lexer;
+mod parse;
+mod session;
+mod statement;
+mod syntax;
+mod table;
+
+pub use catalog::{Applied, Catalog};
+pub use defer::defer_indexes;
+pub use parse::parse;
+pub use session::Session;
+pub use statement::{Ddl, Statement};
+pub use table::{ForeignKey, Index, Table};
+
+/// The error is the reason why something could not be read or followed.
+type Result<T> = std::result::Result<T, String>;

@@ -1,0 +1,59 @@
+//! What a logged statement means to a reader of the log.
+
+use std::ops::Range;
+
+use cdc_change::{DdlEffect, TableName};
+
+use crate::{Result, session::Server, syntax::Body};
+
+#[derive(Debug, Clone, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a statement is matched at once, never kept in bulk")]
+pub enum Statement {
+    Begin,
+    Commit,
+    Rollback,
+    /// The name is in lower case.
+    Savepoint(String),
+    /// The name is in lower case.
+    RollbackTo(String),
+    /// Every xid has the form `X'6162',X'',1`, with lower-case digits.
+    XaStart(String),
+    XaEnd,
+    XaPrepare,
+    XaCommit {
+        xid: String,
+        one_phase: bool,
+    },
+    XaRollback(String),
+    /// Rows changed by a statement instead of row events, including a CREATE TABLE logged with its SELECT.
+    Write {
+        /// Every name that could be a target, or none if the text does not tell. What triggers, stored functions
+        /// and views go on to write is not in the text.
+        tables: Vec<TableName>,
+        /// A bare `DELETE FROM t`, which servers log for MEMORY tables even in row format.
+        delete_all: bool,
+    },
+    Ddl(Ddl),
+    /// Known not to touch a base table's columns or rows.
+    Other,
+    /// Not understood at all, not even which tables it names. Holds the reason.
+    Unreadable(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Ddl {
+    pub effect: DdlEffect,
+    /// Every table name with its bytes in the SQL, qualifier included, in the order written. A database
+    /// statement's name has an empty `table`.
+    pub names: Vec<(Range<usize>, TableName)>,
+    /// The START TRANSACTION with which MySQL 8 ends a logged CREATE TABLE … SELECT.
+    pub start_transaction: Option<Range<usize>>,
+    pub if_not_exists: bool,
+    /// DROP TABLE or DATABASE, TRUNCATE, CREATE OR REPLACE, DROP or TRUNCATE PARTITION.
+    pub discards_rows: bool,
+    /// DISCARD or IMPORT TABLESPACE: rows change with no trace in the log.
+    pub swaps_tablespace: bool,
+    pub(crate) if_exists: bool,
+    pub(crate) server: Server,
+    pub(crate) body: Result<Box<Body>>,
+}
