@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use cdc_change::Charset;
-
 use crate::{
     Session, follow,
     syntax::KeyKind,
@@ -15,8 +13,7 @@ use crate::{
 /// Adding those in order, with ALTER TABLE … ADD, gives a table that prints the same. Where that is not sure, the
 /// statement comes back whole.
 pub fn defer_indexes(create: &str, session: &Session) -> (String, Vec<String>) {
-    let session = Session { charset: Charset::Utf8mb4, ..*session };
-    split(create, &session).unwrap_or_else(|| (create.to_owned(), Vec::new()))
+    split(create, session).unwrap_or_else(|| (create.to_owned(), Vec::new()))
 }
 
 fn split(create: &str, session: &Session) -> Option<(String, Vec<String>)> {

@@ -31,9 +31,22 @@ pub(crate) enum Mode {
     NoBackslashEscapes = 20,
 }
 
+impl Mode {
+    pub fn bit(self) -> u64 {
+        1 << self as u32
+    }
+}
+
 impl Session<'_> {
+    /// The settings that hold for a definition that the server printed, not the client.
+    ///
+    /// Use them for a CREATE TABLE inside a transaction, which is what remains of a CREATE TABLE … SELECT.
+    pub fn as_printed(&self) -> Self {
+        Self { charset: Charset::Utf8mb4, sql_mode: self.sql_mode & !Mode::NoBackslashEscapes.bit(), ..*self }
+    }
+
     pub(crate) fn has(&self, mode: Mode) -> bool {
-        self.sql_mode >> mode as u32 & 1 == 1
+        self.sql_mode & mode.bit() != 0
     }
 
     pub(crate) fn server(&self) -> Server {

@@ -53,6 +53,8 @@ pub struct Ddl {
     pub discards_rows: bool,
     /// DISCARD or IMPORT TABLESPACE: rows change with no trace in the log.
     pub swaps_tablespace: bool,
+    /// The text is surely the server's own, so it must be run under [`crate::Session::as_printed`].
+    pub printed_by_server: bool,
     pub(crate) if_exists: bool,
     pub(crate) server: Server,
     pub(crate) body: Result<Box<Body>>,

@@ -7,6 +7,7 @@ use cdc_change::{Charset, ColumnKind, TableName};
 use crate::table::{Extent, ForeignKey, Period, Shape};
 
 #[derive(Debug, Clone, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a `Ddl` boxes it whole")]
 pub enum Body {
     /// The effect says it all.
     Empty,
@@ -34,6 +35,10 @@ pub struct Changes {
     pub engine: Option<String>,
     pub system_versioned: Option<bool>,
     pub sequence: Option<bool>,
+    /// ALGORITHM=COPY.
+    pub copies: bool,
+    /// Some clause makes the server write the definition again, even if nothing here changes.
+    pub rewrites: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,10 +1,10 @@
 //! What is known of one table. It is stored as JSON.
 
-use cdc_change::{Charset, Column, DdlEffect, TableName, TableSchema};
+use cdc_change::{Charset, Column, ColumnKind, DdlEffect, TableName, TableSchema};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Session, Statement, follow,
+    Session, Statement, encoding, follow,
     syntax::{Body, Changes, Generated},
 };
 
@@ -76,7 +76,7 @@ pub(crate) enum Role {
 pub(crate) struct Extent {
     /// In characters.
     pub prefix: Option<u64>,
-    /// Noted only for MySQL 8, where such an index does not replace the one made for a foreign key.
+
     pub descending: bool,
 }
 
@@ -118,7 +118,8 @@ pub(crate) struct Period {
 impl Table {
     /// Reads SHOW CREATE TABLE's output under `sql_mode=''` in utf8mb4. `session.database` is the table's.
     ///
-    /// The servers print `?` for a character beyond U+FFFF in an ENUM or SET label, and so it is read.
+    /// The servers print `?` for a character beyond U+FFFF in an ENUM or SET label, and so it is read: see
+    /// [`Self::labels_may_be_spoilt`].
     pub fn from_create(sql: &[u8], session: &Session) -> Result<Table, String> {
         let (name, changes) = printed_definition(sql, session)?;
         follow::printed(&name, &changes, session.server())
@@ -145,6 +146,17 @@ impl Table {
     pub fn has_default(&self, column: usize) -> bool {
         self.columns.get(column).is_some_and(|column| column.nullable)
             || self.detail(column).is_some_and(|detail| detail.has_default || detail.auto_increment)
+    }
+
+    /// Whether a `?` in the column's labels could stand for a character that SHOW CREATE TABLE cannot print.
+    pub fn labels_may_be_spoilt(&self, column: usize) -> bool {
+        let Some(ColumnKind::Enum { labels } | ColumnKind::Set { labels }) = self.columns.get(column).map(|c| &c.kind)
+        else {
+            return false;
+        };
+        let charset = self.detail(column).and_then(|detail| detail.charset);
+        charset.is_some_and(|charset| encoding::holds(charset, char::MAX))
+            && labels.iter().any(|label| label.contains('?'))
     }
 
     pub(crate) fn detail(&self, column: usize) -> Option<&Detail> {
@@ -177,7 +189,7 @@ impl Detail {
 
 pub(crate) fn printed_definition(sql: &[u8], session: &Session) -> crate::Result<(TableName, Changes)> {
     // What is printed is complete: no setting adds to it.
-    let session = Session { explicit_defaults_for_timestamp: true, ..*session };
+    let session = Session { explicit_defaults_for_timestamp: true, ..session.as_printed() };
     match crate::parse(sql, &session) {
         Statement::Ddl(ddl) => match (ddl.effect, *ddl.body?) {
             (DdlEffect::CreateTable { table, .. }, Body::Table(changes)) => Some((table, changes)),

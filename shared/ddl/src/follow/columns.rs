@@ -15,11 +15,26 @@ use crate::{
 /// For each new column, the name by which the old table's keys find it, and its name now.
 ///
 /// An added column answers to its own name, so one that is dropped and added in one statement keeps its keys.
-pub struct Renames(Vec<(String, String)>);
+#[derive(Default)]
+pub struct Renames(Vec<Successor>);
+
+struct Successor {
+    old_name: String,
+    new_name: String,
+    added: bool,
+}
 
 impl Renames {
     pub fn new_name(&self, old_name: &str) -> Option<&str> {
-        self.0.iter().find(|(old, _)| same_name(old, old_name)).map(|(_, new)| new.as_str())
+        self.successor(old_name).map(|successor| successor.new_name.as_str())
+    }
+
+    pub fn leads_to_added_column(&self, old_name: &str) -> bool {
+        self.successor(old_name).is_some_and(|successor| successor.added)
+    }
+
+    fn successor(&self, old_name: &str) -> Option<&Successor> {
+        self.0.iter().find(|successor| same_name(&successor.old_name, old_name))
     }
 
     pub fn apply(&self, names: &mut [String]) {
@@ -31,7 +46,7 @@ impl Renames {
     }
 
     pub fn is_identity(&self) -> bool {
-        self.0.iter().all(|(old, new)| old == new)
+        self.0.iter().all(|successor| successor.old_name == successor.new_name)
     }
 }
 
@@ -72,7 +87,8 @@ pub fn follow(
         if !names.insert(lower_case(&column.name)) {
             return Err(format!("it would have two columns named `{}`", column.name));
         }
-        renames.push((old_name.unwrap_or_else(|| column.name.clone()), column.name.clone()));
+        let (added, new_name) = (old_name.is_none(), column.name.clone());
+        renames.push(Successor { old_name: old_name.unwrap_or_else(|| new_name.clone()), new_name, added });
         table.columns.push(column);
         table.details.push(detail);
     }

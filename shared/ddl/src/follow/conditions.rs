@@ -5,17 +5,21 @@
 use super::missing;
 use crate::{
     Result, Table,
+    session::Server,
     syntax::{Changes, ColumnDefinition, KeyDefinition, KeyKind, Part, Removal},
     table::{PRIMARY, same_name},
 };
 
-pub fn settle(old: &Table, changes: &Changes) -> Result<Changes> {
+pub fn settle(old: &Table, changes: &Changes, server: Server) -> Result<Changes> {
+    if server.mariadb {
+        check_constraint_drops(old, changes)?;
+    }
     let mut settled = Changes { drops: Vec::new(), columns: Vec::new(), keys: Vec::new(), ..changes.clone() };
     for removal in &changes.drops {
         settled.drops.extend(settle_removal(old, removal)?);
     }
-    for column in &changes.columns {
-        if !column.conditional || column_applies(old, &settled.columns, column) {
+    for (at, column) in changes.columns.iter().enumerate() {
+        if !column.conditional || column_applies(old, &changes.columns[..at], column) {
             settled.columns.push(column.clone());
         }
     }
@@ -34,6 +38,20 @@ pub fn settle(old: &Table, changes: &Changes) -> Result<Changes> {
     settled.column_edits.retain(|edit| !edit.if_exists || old.column(&edit.column).is_some());
     settled.key_renames.retain(|rename| !rename.if_exists || old.index(&rename.from).is_some());
     Ok(settled)
+}
+
+/// MariaDB ignores a foreign key's DROP CONSTRAINT if it chooses to copy the table, which the log does not show.
+fn check_constraint_drops(old: &Table, changes: &Changes) -> Result<()> {
+    let drops_no_data =
+        changes.drops.iter().all(|removal| removal.part != Part::Column && !same_name(&removal.name, PRIMARY));
+    let stays_in_place = drops_no_data
+        && !old.indexes.iter().any(|index| index.hashed)
+        && *changes == Changes { drops: changes.drops.clone(), ..Changes::default() };
+    let mut constraints = changes.drops.iter().filter(|removal| removal.part == Part::Constraint);
+    match constraints.find(|removal| constraint_part(old, &removal.name) == Part::ForeignKey) {
+        Some(removal) if !stays_in_place => Err(format!("the server may have kept the foreign key `{}`", removal.name)),
+        _ => Ok(()),
+    }
 }
 
 fn settle_removal(old: &Table, removal: &Removal) -> Result<Option<Removal>> {

@@ -17,7 +17,7 @@ use crate::{
 const POINT_BYTES: u64 = 25;
 
 /// Indexes sort by this, and equals keep their order.
-pub type Rank = [bool; 5];
+pub type Rank = [bool; 6];
 
 /// Leaves the indexes in the order written, and returns their ranks.
 pub fn follow(
@@ -27,17 +27,18 @@ pub fn follow(
     server: Server,
     table: &mut Table,
 ) -> Result<Vec<Rank>> {
-    let mut indexes = carry_over(old, changes, renames)?;
+    let mut indexes = carry_over(old, changes, renames, server)?;
     for key in &changes.keys {
         if !matches!(&key.kind, KeyKind::Foreign(reference) if !reference.makes_index) {
             indexes.push(define(key, table)?);
         }
     }
+    let written = Vec::from_iter(indexes.iter().map(|index| index.extents.clone()));
     for index in &mut indexes {
         fit_to_columns(index, server, table)?;
     }
     let mut ranks = Vec::new();
-    for mut index in without_redundant(indexes) {
+    for mut index in without_redundant(indexes, written, server) {
         for name in index.columns.iter().flatten().filter(|_| index.primary) {
             let column = position(table, name)?;
             table.columns[column].nullable = false;
@@ -54,13 +55,13 @@ pub fn follow(
             ranks.remove(at);
         }
         // Ranked now, as by the server: before a later primary key makes its columns NOT NULL.
-        ranks.push(rank(&index, table));
+        ranks.push(rank(&index, table, server));
         table.indexes.push(index);
     }
     Ok(ranks)
 }
 
-fn carry_over(old: &Table, changes: &Changes, renames: &Renames) -> Result<Vec<Index>> {
+fn carry_over(old: &Table, changes: &Changes, renames: &Renames, server: Server) -> Result<Vec<Index>> {
     if let Some(rename) = changes.key_renames.iter().find(|rename| old.index(&rename.from).is_none()) {
         return Err(missing("index", &rename.from));
     }
@@ -68,7 +69,10 @@ fn carry_over(old: &Table, changes: &Changes, renames: &Renames) -> Result<Vec<I
     for index in old.indexes.iter().filter(|index| !changes.drops(Part::Index, &index.name)) {
         let mut index = index.clone();
         let parts = index.columns.iter().zip(&index.extents).filter_map(|(column, &extent)| match column {
-            Some(name) => Some((Some(renames.new_name(name)?.to_owned()), extent)),
+            Some(name) => {
+                let prefix = extent.prefix.or_else(|| inherited_prefix(old, name, renames, server));
+                Some((Some(renames.new_name(name)?.to_owned()), Extent { prefix, ..extent }))
+            }
             None => Some((None, extent)),
         });
         (index.columns, index.extents) = parts.unzip();
@@ -85,6 +89,24 @@ fn carry_over(old: &Table, changes: &Changes, renames: &Renames) -> Result<Vec<I
         }
     }
     Ok(indexes)
+}
+
+/// In two cases the server keeps the length of a whole key part, which becomes a prefix if the new column is a
+/// longer string: an added column takes over the name, or on MySQL it was an ENUM or a SET.
+fn inherited_prefix(old: &Table, name: &str, renames: &Renames, server: Server) -> Option<u64> {
+    let at = old.column(name)?;
+    let (kind, detail) = (&old.columns[at].kind, &old.details[at]);
+    let bytes = part_bytes(kind, detail.shape, detail.charset, None);
+    let char_bytes = detail.charset.map_or(1, char_bytes_max);
+    let length = |label: &String| label.chars().count() as u64;
+    let longest = match kind {
+        _ if renames.leads_to_added_column(name) => 0,
+        _ if server.mariadb => return None,
+        ColumnKind::Enum { labels } => labels.iter().map(length).max()?,
+        ColumnKind::Set { labels } => labels.iter().map(|label| length(label) + 1).sum::<u64>().saturating_sub(1),
+        _ => return None,
+    };
+    Some(bytes / char_bytes).filter(|&prefix| prefix > 0 && bytes < u64::MAX && longest * char_bytes != bytes)
 }
 
 /// Its name is empty if the server is to choose one.
@@ -179,26 +201,27 @@ fn part_bytes(kind: &ColumnKind, shape: Option<Shape>, charset: Option<Charset>,
     })
 }
 
-/// Drops each index made for a foreign key that another index can serve.
-fn without_redundant(indexes: Vec<Index>) -> Vec<Index> {
-    let serves = |longer: &Index, made: &Index| {
+/// Drops each index made for a foreign key that another index can serve, judged by their extents as `written`.
+fn without_redundant(indexes: Vec<Index>, written: Vec<Vec<Extent>>, server: Server) -> Vec<Index> {
+    type Candidate = (Index, Vec<Extent>);
+    let serves = |(longer, longer_extents): &Candidate, (made, made_extents): &Candidate| {
         made.role == Role::ForForeignKey
             && !matches!(longer.role, Role::FullText | Role::Spatial)
             && !longer.hashed
             && longer.columns.starts_with(&made.columns)
-            && longer.extents.starts_with(&made.extents)
+            && longer_extents.iter().zip(made_extents).all(|(a, b)| a == b || server.mariadb && a.prefix == b.prefix)
     };
-    let mut kept: Vec<Index> = Vec::new();
-    for index in indexes {
+    let mut kept: Vec<Candidate> = Vec::new();
+    for candidate in indexes.into_iter().zip(written) {
         // Of two equal ones, both made for foreign keys, the later stays.
-        match kept.iter().position(|earlier| serves(&index, earlier) || serves(earlier, &index)) {
-            Some(at) if serves(&index, &kept[at]) => drop(kept.remove(at)),
+        match kept.iter().position(|earlier| serves(&candidate, earlier) || serves(earlier, &candidate)) {
+            Some(at) if serves(&candidate, &kept[at]) => drop(kept.remove(at)),
             Some(_) => continue,
             None => {}
         }
-        kept.push(index);
+        kept.push(candidate);
     }
-    kept
+    kept.into_iter().map(|(index, _)| index).collect()
 }
 
 fn automatic_name(index: &Index, table: &Table) -> Result<String> {
@@ -220,17 +243,19 @@ fn automatic_name(index: &Index, table: &Table) -> Result<String> {
 }
 
 /// Puts first the keys that best identify a row.
-fn rank(index: &Index, table: &Table) -> Rank {
-    let is_weak = |name: &Option<String>| {
-        name.as_ref()
-            .and_then(|name| table.column(name))
-            .is_none_or(|at| table.columns[at].nullable || table.details[at].is_virtual())
-    };
-    match (index.unique, index.hashed) {
-        (true, false) => [false, false, index.columns.iter().any(is_weak), !index.primary, index.has_prefix],
-        (true, true) => [false, true, false, false, false],
-        (false, _) => [true, index.role == Role::FullText, false, false, false],
+fn rank(index: &Index, table: &Table, server: Server) -> Rank {
+    if !index.unique || index.hashed {
+        return [!index.unique, index.hashed || index.role == Role::FullText, false, false, false, false];
     }
+    let (mut nullable, mut computed, mut partial) = (false, false, false);
+    for (name, extent) in index.columns.iter().zip(&index.extents) {
+        let at = name.as_ref().and_then(|name| table.column(name));
+        nullable |= at.is_none_or(|at| table.columns[at].nullable);
+        computed |= !server.mariadb && at.is_none_or(|at| table.details[at].is_virtual());
+        let whole = at.filter(|&at| !server.mariadb && table.columns[at].declared == "point").map(|_| POINT_BYTES);
+        partial |= extent.prefix != whole;
+    }
+    [false, false, nullable, !index.primary, computed, partial]
 }
 
 pub fn sort(table: &mut Table, ranks: Vec<Rank>) {

@@ -60,13 +60,40 @@ pub fn printed(name: &TableName, changes: &Changes, server: Server) -> Result<Ta
 }
 
 pub fn alter(old: &Table, changes: &Changes, context: Context) -> Result<(Table, Renames)> {
+    // A bare RENAME TO, or work on partitions, does not even sort the indexes again.
+    if *changes == Changes::default() {
+        return Ok((old.clone(), Renames::default()));
+    }
     check_size(old, changes)?;
-    let changes = conditions::settle(old, changes)?;
-    // MariaDB sorts again only for a new index, or if the first key loses a column.
-    let first_key = old.indexes.iter().take(1).filter(|index| index.unique);
-    let breaks_first_key =
-        first_key.flat_map(|key| key.columns.iter().flatten()).any(|name| changes.drops(Part::Column, name));
-    build(old, &changes, context, !context.server.mariadb || !changes.keys.is_empty() || breaks_first_key)
+    let changes = conditions::settle(old, changes, context.server)?;
+    let sorts_keys = !context.server.mariadb || !changes.keys.is_empty() || breaks_first_key(old, &changes);
+    let (table, renames) = build(old, &changes, context, sorts_keys)?;
+    Ok((if restores_indexes(old, &table, &changes) { old.clone() } else { table }, renames))
+}
+
+/// Unless an index is added, MariaDB sorts them again only if the key that identified rows no longer can.
+fn breaks_first_key(old: &Table, changes: &Changes) -> bool {
+    let Some(key) =
+        old.indexes.first().filter(|index| index.unique && !index.hashed && (index.primary || !index.has_prefix))
+    else {
+        return false;
+    };
+    let names = || key.columns.iter().flatten();
+    let becomes_nullable = |name: &String| {
+        changes.columns.iter().any(|new| new.nullable && new.replaces.as_ref().is_some_and(|old| same_name(old, name)))
+    };
+    names().all(|name| old.column(name).is_some_and(|at| !old.columns[at].nullable))
+        && names().any(|name| changes.drops(Part::Column, name) || !key.primary && becomes_nullable(name))
+}
+
+/// A server that finds an index dropped and added again just as it was does nothing, so the index keeps its place.
+fn restores_indexes(old: &Table, new: &Table, changes: &Changes) -> bool {
+    !changes.keys.is_empty()
+        && *changes == Changes { drops: changes.drops.clone(), keys: changes.keys.clone(), ..Changes::default() }
+        && (&new.columns, &new.foreign_keys, &new.checks, &new.period)
+            == (&old.columns, &old.foreign_keys, &old.checks, &old.period)
+        && new.indexes.len() == old.indexes.len()
+        && new.indexes.iter().all(|index| old.indexes.contains(index))
 }
 
 /// CREATE TABLE … LIKE.
@@ -107,6 +134,7 @@ fn build(old: &Table, changes: &Changes, context: Context, sorts_keys: bool) -> 
     table.checks = kept_checks.chain(&changes.checks).cloned().collect();
 
     let renames = columns::follow(old, changes, changes.convert_to.map(resolve), context.server, &mut table)?;
+
     follow_period(old, changes, &renames, &mut table)?;
     let ranks = indexes::follow(old, changes, &renames, context.server, &mut table)?;
     if sorts_keys {

@@ -93,7 +93,7 @@ fn quote(label: &str) -> String {
 pub fn convert(column: &mut Column, detail: &mut Detail, to: Charset, server: Server) -> Result<()> {
     let Some(from) = detail.charset.filter(|&from| from != Charset::Binary) else { return Ok(()) };
     if let ColumnKind::Enum { labels } | ColumnKind::Set { labels } = &column.kind {
-        // Some servers convert the labels and others keep their bytes, so only those that read alike are known.
+        // Servers keep the labels' bytes, and spoil in their own ways those that no longer read the same.
         let is_ascii = labels.iter().all(|label| label.is_ascii());
         let alike = from == to
             || (from, to) == (Charset::Utf8mb3, Charset::Utf8mb4)

@@ -105,6 +105,7 @@ impl Parser<'_> {
             return Ok(());
         }
         let changes = &mut alteration.changes;
+        changes.rewrites |= !self.at_any(&["ADD", "DROP", "RENAME", "ALGORITHM", "LOCK", "ENABLE", "DISABLE"]);
         if self.eat("ADD") {
             self.add(table, changes)?;
         } else if self.eat("DROP") {
@@ -118,6 +119,7 @@ impl Parser<'_> {
         } else if self.eat("CONVERT TO") {
             self.convert(changes)?;
         } else if self.eat_any(&["ALGORITHM", "LOCK"]) {
+            changes.copies |= self.at_any(&["COPY", "= COPY"]);
             self.skip_option_value()?;
         } else if self.eat("ORDER BY") {
             self.order()?;
@@ -278,6 +280,9 @@ impl Parser<'_> {
         let mut charset = self.charset()?;
         if self.eat("COLLATE") {
             charset = charset.or(self.charset()?);
+        }
+        if !self.session.mariadb && !self.session.server().is_mysql_from(80000) {
+            changes.charset = None;
         }
         changes.convert_to = Some(charset.map_or(TableCharset::OfDatabase, TableCharset::Named));
         Ok(())

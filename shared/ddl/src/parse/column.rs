@@ -112,9 +112,7 @@ impl Parser<'_> {
     }
 
     fn charset_attribute(&mut self, charset: &mut Option<Charset>) -> Result<bool> {
-        if self.eat_charset_keyword() {
-            *charset = self.charset()?.or(*charset);
-        } else if self.eat("COLLATE") {
+        if self.eat_charset_keyword() || self.eat("COLLATE") {
             *charset = self.charset()?.or(*charset);
         } else if self.eat("ASCII") {
             *charset = Some(Charset::Latin1);

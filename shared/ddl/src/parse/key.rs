@@ -112,7 +112,9 @@ impl Parser<'_> {
         let column = if self.at("(") { self.skip().map(|()| None)? } else { Some(self.name()?) };
         let prefix = self.length()?;
         self.eat("ASC");
-        let descending = self.eat("DESC") && self.session.server().is_mysql_from(80000);
+        // Older servers read DESC and ignore it.
+        let server = self.session.server();
+        let descending = self.eat("DESC") && (server.is_mysql_from(80000) || server.is_mariadb_from(100800));
         Ok(KeyPart { column, extent: Extent { prefix, descending } })
     }
 

@@ -8,13 +8,14 @@ mod data_type;
 mod database;
 mod key;
 mod options;
+mod settings;
 mod transaction;
 mod write;
 
 use cdc_change::DdlEffect;
 use cursor::Parser;
 
-use crate::{Ddl, Result, Session, Statement, session::Mode, syntax::Body};
+use crate::{Ddl, Result, Session, Statement, syntax::Body};
 
 /// What CREATE, ALTER and DROP can make that is no base table, or the words that only such things begin with.
 const OTHER_OBJECTS: &[&str] = &[
@@ -59,20 +60,16 @@ const OTHER_STATEMENTS: &[&str] = &[
 
 /// Reads one statement, in time linear in its length.
 pub fn parse(sql: &[u8], session: &Session) -> Statement {
-    let (mut statement, sets_mode) = read(sql, session);
-    // SET STATEMENT's mode is the one logged, but the server read the text under the mode before it.
-    if let (Statement::Ddl(ddl), true) = (&mut statement, sets_mode) {
-        let reads_otherwise = |mode: Mode| {
-            let session = Session { sql_mode: session.sql_mode ^ 1 << mode as u32, ..*session };
-            matches!(read(sql, &session).0, Statement::Ddl(other) if other.body.is_ok() && other.body != ddl.body)
-        };
-        if [Mode::RealAsFloat, Mode::NoBackslashEscapes].into_iter().any(reads_otherwise) {
-            ddl.body = Err("its meaning depends on an sql_mode that SET STATEMENT kept out of the log".to_owned());
+    match read(sql, session) {
+        (Statement::Ddl(mut ddl), true) => {
+            settings::doubt_hidden_mode(&mut ddl, sql, session);
+            Statement::Ddl(ddl)
         }
+        (statement, _) => settings::reread_printed(statement, sql, session),
     }
-    statement
 }
 
+/// Also tells whether the statement has an `sql_mode` of its own.
 fn read(sql: &[u8], session: &Session) -> (Statement, bool) {
     let mut parser = Parser::new(sql, session);
     let sets_mode = parser.statement_settings();
@@ -195,6 +192,7 @@ impl Parser<'_> {
             if_not_exists: false,
             discards_rows: false,
             swaps_tablespace: false,
+            printed_by_server: false,
             if_exists: false,
             server: self.session.server(),
             body: body.map(Box::new),

@@ -41,9 +41,11 @@ pub fn of_table(table: &Table) -> Vec<String> {
 }
 
 /// What only SHOW CREATE TABLE tells in the same way on every server.
-pub fn only_printed(table: &Table) -> Vec<String> {
+pub fn only_printed(table: &Table, mariadb: bool) -> Vec<String> {
     let engine = if table.engine.is_empty() { "innodb" } else { &table.engine };
-    let defaults = (0..table.columns.len()).filter(|&at| table.has_default(at));
+    // MariaDB sometimes gives a default to a TIMESTAMP that an ALTER does not name. The catalog does not.
+    let is_timestamp = |at: usize| matches!(table.columns[at].kind, ColumnKind::Timestamp { .. });
+    let defaults = (0..table.columns.len()).filter(|&at| table.has_default(at) && !(mariadb && is_timestamp(at)));
     let mut facts = Vec::from_iter(defaults.map(|at| format!("default for {}", table.columns[at].name)));
     facts.extend(table.indexes.iter().filter(|index| index.hashed).map(|index| format!("hashed {}", index.name)));
     facts.push(format!("{engine}, versioned {}, sequence {}", table.system_versioned, table.sequence));

@@ -1,6 +1,7 @@
 //! Runs DDL on a real server and on a catalog, and compares the two after every statement.
 //!
-//! `DDL_SEEDS=100..900` runs those seeds instead of the usual few.
+//! `DDL_SEEDS=100..900` runs those seeds instead of the usual few. A few in a hundred fail on MariaDB by its own
+//! fault: it can forget a foreign key during a statement that it refuses, or one about another table.
 
 mod facts;
 mod pair;
@@ -104,10 +105,14 @@ async fn random_statements(pair: &mut Pair, flavor: Flavor) -> Vec<String> {
     for seed in seeds() {
         pair.reset().await;
         let mut generator = Generator::new(seed, flavor);
+
         for _ in 0..STATEMENTS_PER_SEED {
             let sql = generator.statement(&pair.catalog);
             match pair.run(sql.as_bytes()).await {
-                Ok(outcome) => accepted += usize::from(outcome.is_ok()),
+                Ok(outcome) => {
+                    accepted += usize::from(outcome.is_ok());
+                    println!("{flavor}, seed {seed}, {}: {sql}", if outcome.is_ok() { "ran" } else { "refused" });
+                }
                 Err(difference) => {
                     failures.push(format!("DDL_SEEDS={seed}..{}: {difference}", seed + 1));
                     break;

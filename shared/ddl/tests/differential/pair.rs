@@ -144,7 +144,7 @@ impl Pair {
         let followed = &self.catalog.tables[name];
         same("followed", &facts::of_table(followed), &expected)?;
         same("read from SHOW CREATE TABLE", &facts::of_table(&read), &expected)?;
-        same("followed", &facts::only_printed(followed), &facts::only_printed(&read))
+        same("followed", &facts::only_printed(followed, session.mariadb), &facts::only_printed(&read, session.mariadb))
     }
 }
 

@@ -46,6 +46,9 @@ impl Generator {
             (_, 5) => format!("SET explicit_defaults_for_timestamp={}", self.rng.u8(..2)),
             (_, 6) => format!("CREATE {} INDEX <new?> <index+> ON {table} (<parts>)", self.pick("|UNIQUE")),
             (_, 7) => format!("DROP INDEX <old?> <index> ON {table}"),
+            (Some(known), 8) if !known.indexes.iter().any(|index| index.hashed) => {
+                format!("ALTER TABLE {table} DROP CONSTRAINT {}", self.pick("<index>|<foreign>"))
+            }
             _ => format!("ALTER TABLE {table} {}", self.some(1..4, Self::clause)),
         };
         self.expand(&pattern)
@@ -79,6 +82,8 @@ impl Generator {
             18..20 => "DROP KEY <old?> <index>",
             20 => "RENAME INDEX <index> TO <index+>",
             21 => "DROP FOREIGN KEY <old?> <foreign>",
+            // Among other clauses, what MariaDB does with DROP CONSTRAINT cannot be known.
+            22 if self.flavor.is_mariadb() => "DROP PRIMARY KEY",
             22 => return self.pick("DROP PRIMARY KEY|DROP CONSTRAINT <index>|DROP CONSTRAINT <foreign>"),
             23 => return self.pick("ALTER <column> SET DEFAULT 1|ALTER COLUMN <column> DROP DEFAULT"),
             24 => return self.pick("CONVERT TO CHARACTER SET <charset>|DEFAULT CHARSET <charset>|CHARSET binary"),
