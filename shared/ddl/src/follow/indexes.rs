@@ -255,7 +255,7 @@ fn rank(index: &Index, table: &Table, server: Server) -> Rank {
         let whole = at.filter(|&at| !server.mariadb && table.columns[at].declared == "point").map(|_| POINT_BYTES);
         partial |= extent.prefix != whole;
     }
-    [false, false, nullable, !index.primary, computed, partial]
+    [false, false, nullable, !index.primary, partial, computed]
 }
 
 pub fn sort(table: &mut Table, ranks: Vec<Rank>) {

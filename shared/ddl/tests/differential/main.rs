@@ -1,7 +1,8 @@
 //! Runs DDL on a real server and on a catalog, and compares the two after every statement.
 //!
-//! `DDL_SEEDS=100..900` runs those seeds instead of the usual few. A few in a hundred fail on MariaDB by its own
-//! fault: it can forget a foreign key during a statement that it refuses, or one about another table.
+//! `DDL_SEEDS=100..900` runs those seeds instead of the usual few. One or two in a hundred fail by the server's
+//! own fault: a refused RENAME INDEX still makes a foreign key's index permanent, and MariaDB can forget a foreign
+//! key during a statement that it refuses, or one about another table.
 
 mod facts;
 mod pair;
