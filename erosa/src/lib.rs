@@ -1,0 +1,17 @@
+//! Reads the binlog and publishes change events: source → binlog → schema → transaction → capture, with snapshots
+//! woven in.
+
+mod binlog;
+mod capture;
+pub mod doctor;
+mod dump;
+mod follow;
+mod schema;
+mod snapshot;
+mod source;
+mod transaction;
+mod value;
+
+pub use capture::{assume, capture, skip};
+pub use dump::{DumpOptions, dump_files, dump_server};
+pub use source::Until;

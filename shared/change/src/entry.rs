@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Damage, Ddl, Row, RowChange, TableName, TableSchema};
+use crate::{Damage, Ddl, Patterns, Row, RowChange, TableName, TableSchema};
 
 /// Chosen at random by whoever asks for a snapshot, so that asking twice is harmless.
 pub type SnapshotId = u64;
@@ -21,6 +21,10 @@ pub enum Entry<'a> {
     Commit,
     /// Stands between transactions, and only concerns the subscription that asked for it.
     Snapshot(SnapshotId, #[serde(borrow)] SnapshotStep<'a>),
+    /// From here on the topic holds these tables, and no longer the ones that it held before.
+    Captures(Patterns),
+    /// An operator made erosa leave out changes here. The text says which.
+    Gap(String),
 }
 
 impl Entry<'_> {
@@ -29,7 +33,7 @@ impl Entry<'_> {
         match self {
             Self::Schema(_) | Self::Begin(_) | Self::Commit => 0,
             Self::Rows(rows) | Self::Snapshot(_, SnapshotStep::Rows(rows)) => rows.count.into(),
-            Self::Ddl(_) | Self::Snapshot(..) => 1,
+            Self::Ddl(_) | Self::Snapshot(..) | Self::Captures(_) | Self::Gap(_) => 1,
         }
     }
 }
@@ -90,6 +94,8 @@ impl<'a> Rows<'a> {
 pub enum SnapshotStep<'a> {
     /// The databases, each with its CREATE statement, and the tables that are to come.
     Plan {
+        /// Tells the source from every other running server.
+        server: String,
         databases: Vec<(String, String)>,
         tables: Vec<TableName>,
     },
@@ -97,7 +103,8 @@ pub enum SnapshotStep<'a> {
     /// A table begins again if its snapshot was upset.
     TableBegin {
         table: TableName,
-        create: String,
+        /// As SHOW CREATE TABLE prints it.
+        create: Vec<u8>,
     },
     /// Rows as they are at this place in the topic, as inserts. The reader may have some of them from changes.
     Rows(#[serde(borrow)] Rows<'a>),

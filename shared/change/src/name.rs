@@ -26,6 +26,14 @@ impl fmt::Display for TableName {
     }
 }
 
+impl FromStr for TableName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.split_once('.').map(|(database, table)| Self::new(database, table)).ok_or("write `database.table`")
+    }
+}
+
 /// Databases that a wildcard never covers: copying them would replace a target's accounts or marks.
 const RESERVED_DATABASES: [&str; 5] =
     ["mysql", "sys", "information_schema", "performance_schema", TableName::OTTER_DATABASE];
@@ -48,6 +56,11 @@ impl Pattern {
             return self.database.pattern() == database;
         }
         self.database.matches(database)
+    }
+
+    /// Its database, unless that has a wildcard.
+    pub fn fixed_database(&self) -> Option<String> {
+        Some(self.database.pattern()).filter(|name| !name.contains(['*', '?']))
     }
 
     /// Whether some table could match both.

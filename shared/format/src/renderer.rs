@@ -209,7 +209,7 @@ impl<W: Writer> Walk for Walker<W> {
                         SnapshotStep::End => Notice::SnapshotEnd,
                     }
                 }
-                Entry::Ddl(_) | Entry::Snapshot(..) => continue,
+                Entry::Ddl(_) | Entry::Snapshot(..) | Entry::Captures(_) | Entry::Gap(_) => continue,
             };
             if offset >= backlog.scanned.offset {
                 let kind = EventKind { is_row: false, in_transaction: matches!(notice, Notice::Ddl(_)) };

@@ -1,0 +1,12 @@
+//! The protocol between the broker and the other programs, and its client.
+//!
+//! Erosa and otter each hold a [`Link`]: an HTTP request upgraded to a two-way stream of batches and small JSON
+//! messages. Commands use plain HTTP.
+
+mod client;
+mod link;
+mod messages;
+
+pub use client::{BrokerClient, Tail, TailQuery};
+pub use link::{BatchSender, Frame, Link, PROTOCOL};
+pub use messages::*;

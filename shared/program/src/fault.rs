@@ -44,11 +44,17 @@ impl Fault {
         Self { error: format!("{subject}: {}", self.error), ..self }
     }
 
-    /// Several problems as one fault, so that a user learns of them all in one run.
+    /// Several problems as one fault, so that a user learns of them all in one run. The last one sets the recovery.
     pub fn combine(problems: Vec<Self>) -> Result<()> {
         let combined =
             problems.into_iter().reduce(|all, next| Self { error: format!("{all}\n{}", next.error), ..next });
         combined.map_or(Ok(()), Err)
+    }
+
+    /// Why none of a server's candidates will do. It is worth a retry if any of them may yet come back.
+    pub fn of_candidates(mut faults: Vec<Self>) -> Self {
+        faults.sort_by_key(|fault| fault.recovery == Recovery::Retry);
+        Self::combine(faults).expect_err("a server has at least one URL")
     }
 }
 

@@ -74,6 +74,18 @@ pub fn print(bytes: &[u8]) -> Result<bool> {
     }
 }
 
+/// Prints what a `doctor` found about each of its subjects, and fails if it found anything.
+pub fn print_findings(findings: &[(String, Vec<Fault>)]) -> Result<()> {
+    for (subject, problems) in findings {
+        let lines: String = problems.iter().map(|problem| format!("{subject}: {problem}\n")).collect();
+        print(if problems.is_empty() { format!("{subject}: nothing stands in the way\n") } else { lines }.as_bytes())?;
+    }
+    match findings.iter().map(|(_, problems)| problems.len()).sum() {
+        0_usize => Ok(()),
+        count => Err(Fault::stop(format!("problems found: {count}"), "each is listed above with its own")),
+    }
+}
+
 pub fn now_us() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
 }

@@ -93,8 +93,8 @@ impl Topic {
     /// Of one table with one row.
     pub fn snapshot(&mut self) -> &mut Self {
         let step = |step| Entry::Snapshot(SNAPSHOT, step);
-        self.push(step(SnapshotStep::Plan { databases: Vec::new(), tables: vec![name("item")] }))
-            .push(step(SnapshotStep::TableBegin { table: name("item"), create: String::new() }))
+        self.push(step(SnapshotStep::Plan { server: String::new(), databases: Vec::new(), tables: vec![name("item")] }))
+            .push(step(SnapshotStep::TableBegin { table: name("item"), create: Vec::new() }))
             .push_rows(&table("item"), Op::Insert, &[&[cell("7"), cell("a")]], true)
             .push(step(SnapshotStep::TableEnd { table: name("item") }))
             .push(step(SnapshotStep::End))

@@ -1,0 +1,71 @@
+//! A topic: its log, and what its readers want of its publisher.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use cdc_change::SnapshotId;
+use cdc_link::{SnapshotJob, TopicStatus};
+use cdc_program::{Fault, Result};
+use tokio::sync::watch;
+
+use crate::log::{Appender, Log};
+
+const BARRIERS_REMEMBERED: usize = 1024;
+
+pub struct Topic {
+    pub name: String,
+    pub log: Arc<Log>,
+    /// Whoever holds it is the publisher.
+    pub appender: Arc<tokio::sync::Mutex<Appender>>,
+    pub fault: Mutex<Option<Fault>>,
+    pub snapshots: watch::Sender<BTreeMap<SnapshotId, SnapshotJob>>,
+    /// The number of the newest barrier.
+    pub barrier_asked: watch::Sender<u64>,
+    /// The number of the newest barrier that the publisher has answered, and the topic's end then.
+    pub barrier_reached: watch::Sender<(u64, u64)>,
+    /// The clients' names for the newest barriers, with their numbers.
+    barriers: Mutex<VecDeque<(u64, u64)>>,
+}
+
+impl Topic {
+    pub fn open(name: &str, folder: &Path) -> Result<Self> {
+        let (log, appender) = Log::open(folder)?;
+        Ok(Self {
+            name: name.to_owned(),
+            log,
+            appender: Arc::new(appender.into()),
+            fault: Mutex::default(),
+            snapshots: watch::Sender::default(),
+            barrier_asked: watch::Sender::default(),
+            barrier_reached: watch::Sender::default(),
+            barriers: Mutex::default(),
+        })
+    }
+
+    /// An offset after all that the source had committed when `name` was first asked for.
+    pub async fn barrier(&self, name: u64) -> u64 {
+        let number = {
+            let mut barriers = self.barriers.lock().expect("no holder panics");
+            barriers.iter().find(|(known, _)| *known == name).map(|(_, number)| *number).unwrap_or_else(|| {
+                self.barrier_asked.send_modify(|number| *number += 1);
+                barriers.truncate(BARRIERS_REMEMBERED);
+                barriers.push_front((name, *self.barrier_asked.borrow()));
+                barriers[0].1
+            })
+        };
+        let mut reached = self.barrier_reached.subscribe();
+        reached.wait_for(|(reached, _)| *reached >= number).await.expect("the topic is held").1
+    }
+
+    pub fn status(&self) -> TopicStatus {
+        TopicStatus {
+            topic: self.name.clone(),
+            end: self.log.end().offset,
+            capturing: self.appender.try_lock().is_err(),
+            fault: self.fault.lock().expect("no holder panics").clone(),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! A logged statement and the settings that it ran under.
+
+use std::borrow::Cow;
+
+use cdc_change::{DdlEffect, DdlSettings};
+use cdc_ddl::Statement;
+
+use super::{
+    Parsed,
+    bytes::{Bytes, inflate, name},
+    event::{Format, kind},
+    stream::Event,
+};
+
+pub struct Query<'a> {
+    pub thread_id: u32,
+    pub database: &'a [u8],
+    pub sql: Cow<'a, [u8]>,
+    time_s: u32,
+    format: Format,
+    variables: &'a [u8],
+}
+
+impl<'a> Query<'a> {
+    #[inline]
+    pub fn read(event: &Event<'a>) -> Parsed<Self> {
+        let mut body = Bytes(event.body);
+        let (thread_id, _, database_length, _, variables_length) =
+            (body.u32()?, body.u32()?, body.u8()?, body.u16()?, body.u16()?);
+        if event.header.kind == kind::EXECUTE_LOAD_QUERY {
+            body.take(13)?;
+        }
+        let (variables, database, _) =
+            (body.take(variables_length.into())?, body.take(database_length.into())?, body.u8()?);
+        let mut sql = Cow::Borrowed(body.0);
+        if event.header.kind == kind::MARIADB_COMPRESSED_QUERY {
+            sql = Cow::Owned(Vec::new());
+            inflate(body, sql.to_mut())?;
+        }
+        Ok(Self { thread_id, database, sql, time_s: event.header.time_s, format: event.format, variables })
+    }
+
+    /// What the statement does. BEGIN, which is most of them, comes without settings. Inside a
+    /// transaction, a CREATE TABLE is what remains of a CREATE TABLE … SELECT.
+    #[inline]
+    pub fn parse(&self, lower_case_names: bool, is_in_transaction: bool) -> Parsed<(Statement, DdlSettings)> {
+        if *self.sql == *b"BEGIN" {
+            return Ok((Statement::Begin, DdlSettings::default()));
+        }
+        let Some(settings) = self.settings()? else { return Ok((Statement::Other, DdlSettings::default())) };
+        let mut settings = DdlSettings { lower_case_names, ..settings };
+        let session = cdc_mysql::logged_session(name(self.database)?, &settings);
+        let statement = cdc_ddl::parse(&self.sql, &session);
+        let is_create = |ddl: &cdc_ddl::Ddl| matches!(ddl.effect, DdlEffect::CreateTable { .. });
+        if !matches!(&statement, Statement::Ddl(ddl) if ddl.printed_by_server || (is_in_transaction && is_create(ddl)))
+        {
+            return Ok((statement, settings));
+        }
+        // The server wrote this text itself, and not under the client's settings that it logs with it.
+        const UTF8MB4: u16 = 45;
+        let printed = session.as_printed();
+        settings.sql_mode = printed.sql_mode;
+        settings.collations = settings.collations.map(|[_, _, server]| [UTF8MB4, UTF8MB4, server]);
+        Ok((cdc_ddl::parse(&self.sql, &printed), settings))
+    }
+
+    /// `None` for an ALTER that MariaDB logs as it starts or is rolled back. It is logged again if it commits.
+    fn settings(&self) -> Parsed<Option<DdlSettings>> {
+        const NO_FOREIGN_KEY_CHECKS: u32 = 1 << 26;
+        const MARIADB_EXPLICIT_DEFAULTS: u32 = 1 << 24;
+        const ALTER_STARTS_OR_ROLLS_BACK: u8 = 2 | 8;
+        let Format { mariadb, server_version, .. } = self.format;
+        let time_us = i64::from(self.time_s) * 1_000_000;
+        let mut settings =
+            DdlSettings { mariadb, server_version, time_us, foreign_key_checks: true, ..DdlSettings::default() };
+        let mut rest = Bytes(self.variables);
+        while !rest.is_empty() {
+            match rest.u8()? {
+                0 => {
+                    let flags = rest.u32()?;
+                    settings.foreign_key_checks = flags & NO_FOREIGN_KEY_CHECKS == 0;
+                    if mariadb && server_version >= 101_001 {
+                        settings.explicit_defaults_for_timestamp = Some(flags & MARIADB_EXPLICIT_DEFAULTS != 0);
+                    }
+                }
+                1 => settings.sql_mode = rest.little_endian(8)?,
+                3 => settings.auto_increment = Some((rest.u16()?, rest.u16()?)),
+                4 => settings.collations = Some([rest.u16()?, rest.u16()?, rest.u16()?]),
+                5 => settings.time_zone = Some(name(rest.sized(1)?)?.to_owned()),
+                13 | 128 => settings.time_us += rest.little_endian(3)? as i64,
+                16 => settings.explicit_defaults_for_timestamp = Some(rest.u8()? != 0),
+                18 => settings.default_collation_for_utf8mb4 = Some(rest.u16()?),
+                130 if rest.u8()? & ALTER_STARTS_OR_ROLLS_BACK != 0 => return Ok(None),
+                // The rest are skipped by their lengths: the catalog, locale and database collation, the tables of
+                // a multi-table update, the invoker, the databases touched, transaction ids and two MySQL 8 switches.
+                6 => drop(rest.sized(1)?),
+                7 | 8 => drop(rest.take(2)?),
+                9 | 17 | 129 => drop(rest.take(8)?),
+                10 => drop(rest.take(4)?),
+                11 => drop((rest.sized(1)?, rest.sized(1)?)),
+                12 => {
+                    let count = rest.u8()?;
+                    (0..if count == 254 { 0 } else { count }).try_for_each(|_| rest.until_zero().map(drop))?;
+                }
+                19 | 20 => drop(rest.take(1)?),
+                // Servers write new variables last, so that older readers can stop here.
+                _ => break,
+            }
+        }
+        Ok(Some(settings))
+    }
+}
+
+/// An XA_PREPARE event: the transaction's id as XA COMMIT spells it, and whether this is its commit too.
+pub fn read_xa_prepare(mut body: Bytes<'_>) -> Parsed<(String, bool)> {
+    let (one_phase, format, global_length, branch_length) = (body.u8()?, body.u32()?, body.u32()?, body.u32()?);
+    let mut hex =
+        |length: u32| Ok(body.take(length as usize)?.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+    Ok((format!("X'{}',X'{}',{format}", hex(global_length)?, hex(branch_length)?), one_phase != 0))
+}

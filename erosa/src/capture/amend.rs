@@ -1,0 +1,63 @@
+//! An operator's ways on when capture has stopped. Each writes one batch to the topic.
+
+use cdc_change::{Entry, TableName};
+use cdc_config::{Config, Start};
+use cdc_link::{BrokerClient, FromPublisher};
+use cdc_program::{Fault, Result};
+
+use super::{Outlet, checkpoint, session::choose_source};
+use crate::{schema::History, source::Source, transaction::Resume};
+
+struct Amendment {
+    outlet: Outlet,
+    source: Source,
+    history: History,
+    resume: Resume,
+}
+
+impl Amendment {
+    async fn open(config: &Config, topic: &str) -> Result<Self> {
+        let server = config.source(topic)?;
+        let (outlet, state) = Outlet::open(&BrokerClient::new(config, topic)).await.map_err(|fault| Fault {
+            fix: format!("stop `erosa run` for `{topic}` first, and keep eromanga running"),
+            ..fault
+        })?;
+        let not_begun =
+            || Fault::reconfigure(format!("topic `{topic}` has not begun"), "set `start`, and run `erosa run`");
+        let (resume, capture) = checkpoint::decode(&state)?.ok_or_else(not_begun)?;
+        let source = choose_source(server, None, topic).await?;
+        let history = History::restore(checkpoint::scope(server, &source, &capture), &state)
+            .map_err(checkpoint::unreadable_state)?;
+        Ok(Self { outlet, source, history, resume })
+    }
+
+    async fn publish(mut self) -> Result<()> {
+        self.outlet.save(self.history.take_changes());
+        self.outlet.send(&FromPublisher::Health(None));
+        self.outlet.flush(self.resume).await;
+        self.outlet.wait_until_durable().await
+    }
+}
+
+/// Moves a topic's place, and tells its readers of the gap. Returns what it told them.
+pub async fn skip(config: &Config, topic: &str, to: &Start) -> Result<String> {
+    let mut amendment = Amendment::open(config, topic).await?;
+    let resume = checkpoint::begin_at(to, &mut amendment.source, &mut amendment.history).await?;
+    let old = std::mem::replace(&mut amendment.resume, resume);
+    let gap = format!("the changes of `{topic}` between {} and {} were left out", old.place, amendment.resume.place);
+    amendment.outlet.batch.push(&Entry::Gap(gap.clone()));
+    amendment.publish().await.map(|()| gap)
+}
+
+/// Takes a table's definition at the topic's place to be `create`, or else the one that the server has now.
+pub async fn assume(config: &Config, topic: &str, name: &TableName, create: Option<String>) -> Result<()> {
+    let mut amendment = Amendment::open(config, topic).await?;
+    let connection = &mut amendment.source.connection;
+    let table = match create {
+        Some(create) => Some(connection.parse_table(name, create.as_bytes())?),
+        None => connection.table(name).await?,
+    };
+    let missing = || Fault::reconfigure(format!("the server has no table {name}"), "give its definition with --create");
+    amendment.history.define(name, Some(table.ok_or_else(missing)?));
+    amendment.publish().await
+}

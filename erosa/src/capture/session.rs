@@ -1,0 +1,246 @@
+//! One connection to the broker and one to the source, for as long as both last.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::atomic::Ordering,
+};
+
+use cdc_config::Server;
+use cdc_link::{BrokerClient, FromPublisher, ToPublisher};
+use cdc_program::{Fault, Recovery, Result};
+
+use super::{Outlet, Stream, checkpoint};
+use crate::{
+    binlog::Position,
+    follow::{Follower, Step, way_on},
+    schema::History,
+    snapshot::Snapshots,
+    source::{Dump, Place, Source, Until, preflight},
+    transaction::Assembler,
+};
+
+/// Why a session gives way to the next at once.
+#[derive(PartialEq)]
+pub enum Ending {
+    /// The transaction that was published in part is whole, so the new `capture` setting can take over.
+    CaptureChanged,
+    NeedsPrepare,
+}
+
+struct Session {
+    stream: Stream,
+    dump: Dump,
+    snapshots: Snapshots,
+    /// Each barrier's number, and the binlog's end when it was asked for.
+    barriers: VecDeque<(u64, Position)>,
+    has_old_capture: bool,
+    searches_for_prepare: bool,
+}
+
+pub async fn run(topic: &str, server: &Server, broker: &BrokerClient, searches_for_prepare: bool) -> Result<Ending> {
+    let (mut outlet, state) = match Outlet::open(broker).await {
+        Ok(opened) => opened,
+        Err(fault) => {
+            // What is wrong with the source is worth knowing before the broker is up.
+            let unfit =
+                choose_source(server, None, topic).await.err().filter(|fault| fault.recovery != Recovery::Retry);
+            return Err(unfit.unwrap_or(fault));
+        }
+    };
+    let (outlet, fault) = match connect(topic, server, &mut outlet, &state, searches_for_prepare).await {
+        Ok((source, follower, dump, has_old_capture)) => {
+            let snapshots = Snapshots::new(source.url(), &state);
+            let stream = Stream { source, follower, outlet, transactions: Default::default() };
+            let mut session =
+                Session { stream, dump, snapshots, barriers: VecDeque::new(), has_old_capture, searches_for_prepare };
+            match session.follow().await {
+                Ok(ending) => return Ok(ending),
+                Err(fault) => (session.stream.outlet, fault),
+            }
+        }
+        Err(fault) => (outlet, fault),
+    };
+    outlet.close(&fault).await;
+    Err(fault)
+}
+
+/// The first of a server's URLs that is fit to read from and has all that is published. One that takes writes comes
+/// first, as an old primary that is still up may never get another change.
+pub async fn choose_source(server: &Server, published: Option<&Place>, topic: &str) -> Result<Source> {
+    let (mut read_only, mut faults) = (None, Vec::new());
+    for url in &server.urls {
+        let check = async {
+            let mut source = Source::open(url).await?;
+            Fault::combine(preflight::problems(&mut source, &server.capture).await?)?;
+            if let Some(place) = published {
+                source.require_history(place, &way_on(Some(topic))).await?;
+            }
+            Ok::<_, Fault>((!source.connection.is_read_only().await?, source))
+        };
+        match check.await {
+            Ok((true, source)) => return Ok(source),
+            Ok((false, source)) => drop(read_only.get_or_insert(source)),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    read_only.ok_or_else(|| Fault::of_candidates(faults))
+}
+
+async fn connect(
+    topic: &str,
+    server: &Server,
+    outlet: &mut Outlet,
+    state: &BTreeMap<String, String>,
+    searches_for_prepare: bool,
+) -> Result<(Source, Follower, Dump, bool)> {
+    let stored = checkpoint::decode(state)?;
+    let mut source = choose_source(server, stored.as_ref().map(|(resume, _)| &resume.place), topic).await?;
+    // A transaction that is published in part must be read again as it was read then.
+    let old_capture =
+        stored.as_ref().filter(|(resume, capture)| resume.partial.is_some() && *capture != server.capture);
+    let has_old_capture = old_capture.is_some();
+    let scope = checkpoint::scope(server, &source, old_capture.map_or(&server.capture, |(_, capture)| capture));
+    let mut history = History::restore(scope, state).map_err(checkpoint::unreadable_state)?;
+
+    let mut resume = match stored {
+        Some((resume, capture)) if capture == server.capture || has_old_capture => resume,
+        Some((resume, _)) => {
+            history.load(&mut source, &resume.place).await?;
+            outlet.announce(&server.capture);
+            resume
+        }
+        None => {
+            let resume = checkpoint::begin_at(&server.start, &mut source, &mut history).await?;
+            source.require_history(&resume.place, "correct `start`").await?;
+            outlet.announce(&server.capture);
+            resume
+        }
+    };
+    outlet.save(history.take_changes());
+    outlet.flush(resume.clone()).await;
+    if searches_for_prepare {
+        resume.replay_from = Some(source.oldest_place().await?);
+    }
+
+    let end = source.end().await?;
+    let (dump, events) = source.dump(resume.replay_from.as_ref().unwrap_or(&resume.place), Until::Forever).await?;
+    tracing::info!("server `{topic}`: capturing {} from {}", source.url(), resume.place);
+    outlet.send(&FromPublisher::Health(None));
+    let assembler = Assembler::new(history, resume, source.identity.clone(), end);
+    Ok((source, Follower { events, assembler, topic: Some(topic.to_owned()) }, dump, has_old_capture))
+}
+
+impl Session {
+    async fn follow(&mut self) -> Result<Ending> {
+        // The snapshots under way must see every change, so their list comes first.
+        while !self.take_message().await? {}
+        loop {
+            let step = match self.stream.follower.step() {
+                Ok(step) => step,
+                Err(fault) => return self.publish_all().await.and(Err(fault)),
+            };
+            match step {
+                Step::Committed => {
+                    self.publish_transaction().await?;
+                    if self.has_old_capture && self.stream.follower.assembler.is_whole() {
+                        return self.publish_all().await.map(|()| Ending::CaptureChanged);
+                    }
+                    if !self.barriers.is_empty() || self.snapshots.awaits_position() {
+                        Box::pin(self.serve_requests()).await?;
+                    }
+                }
+                Step::NeedsBytes => self.wait().await?,
+                Step::NeedsTable(table) => {
+                    let Stream { source, follower, .. } = &mut self.stream;
+                    let place = follower.place();
+                    Box::pin(follower.assembler.history.look_up(&table, Some(source), &place)).await?;
+                }
+                Step::NeedsPrepare(fault) => {
+                    self.publish_all().await?;
+                    return if self.searches_for_prepare { Err(fault) } else { Ok(Ending::NeedsPrepare) };
+                }
+                Step::Ended(packet) => self.dump.ending(&packet, &self.stream.follower.way_on())?,
+            }
+        }
+    }
+
+    async fn publish_all(&mut self) -> Result<()> {
+        self.stream.flush().await;
+        self.stream.outlet.wait_until_durable().await
+    }
+
+    async fn publish_transaction(&mut self) -> Result<()> {
+        let stream = &mut self.stream;
+        for ddl in &mut stream.follower.assembler.current.spool.ddls {
+            if ddl.settings.time_zone.as_deref() == Some("SYSTEM") {
+                ddl.settings.system_zone =
+                    Some(Box::pin(stream.source.system_zone(ddl.settings.time_us / 1_000_000)).await?);
+            }
+        }
+        loop {
+            let Follower { events, assembler, topic } = &mut stream.follower;
+            let (origin, file) = (topic.as_deref().unwrap_or_default(), &events.position().file);
+            match assembler.current.pack(&mut stream.outlet.batch, origin, file, |piece| self.snapshots.observe(piece))
+            {
+                Ok(true) => break,
+                Ok(false) => stream.flush().await,
+                Err(obstacle) => return Err(stream.follower.fault(obstacle)),
+            }
+            stream.outlet.check_link()?;
+        }
+        // State that the transaction changed belongs only with a place after it.
+        stream.follower.close_transaction();
+        stream.outlet.save(stream.follower.assembler.history.take_changes());
+        self.snapshots.save(&mut stream.outlet);
+        stream.transactions.fetch_add(1, Ordering::Release);
+        stream.flush_if_full().await;
+        Ok(())
+    }
+
+    async fn serve_requests(&mut self) -> Result<()> {
+        if !self.stream.follower.assembler.is_settled() {
+            return Ok(());
+        }
+        self.snapshots.advance(&mut self.stream).await?;
+        while let Some((number, _)) = self.barriers.pop_front_if(|(_, end)| self.stream.has_reached(end)) {
+            self.stream.flush().await;
+            self.stream.outlet.send(&FromPublisher::Reached(number));
+        }
+        Ok(())
+    }
+
+    /// Reads more of the binlog, and meanwhile does whatever else is due.
+    async fn wait(&mut self) -> Result<()> {
+        if !self.barriers.is_empty() || !self.snapshots.is_idle() {
+            Box::pin(self.serve_requests()).await?;
+        }
+        let Stream { follower, outlet, .. } = &mut self.stream;
+        let (is_worth_flushing, idle_deadline) = (outlet.is_worth_flushing(), outlet.idle_deadline());
+        tokio::select! {
+            biased;
+            message = outlet.receive() => Box::pin(self.handle(message?)).await.map(drop)?,
+            arrived = self.snapshots.arrival() => arrived?,
+            () = tokio::time::sleep_until(idle_deadline) => self.stream.flush().await,
+            filled = self.dump.fill(&mut follower.events) => filled?,
+            () = std::future::ready(()), if is_worth_flushing => self.stream.flush().await,
+        }
+        Ok(())
+    }
+
+    async fn take_message(&mut self) -> Result<bool> {
+        let message = self.stream.outlet.receive().await?;
+        self.handle(message).await
+    }
+
+    /// True if it was the list of snapshots.
+    async fn handle(&mut self, message: Option<ToPublisher>) -> Result<bool> {
+        match message {
+            Some(ToPublisher::Snapshots(jobs)) => {
+                return self.snapshots.set_jobs(jobs, &mut self.stream.outlet).map(|()| true);
+            }
+            Some(ToPublisher::Barrier(number)) => self.barriers.push_back((number, self.stream.source.end().await?)),
+            _ => {}
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,114 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use cdc_change::{Patterns, TableName};
+use cdc_config::{Config, ConfigOption, MysqlUrl, Start};
+use cdc_format::Format;
+use cdc_program::{Fault, Result, print, until_signal};
+use clap::{Parser, Subcommand};
+use erosa::{DumpOptions, Until};
+
+/// Reads the MySQL binlog and publishes change events.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    config: ConfigOption,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Capture every server that has `capture`, or those named
+    Run { servers: Vec<String> },
+    /// Print the changes in binlog files, or on a live server, as JSON lines
+    Dump {
+        /// Binlog files, oldest first
+        #[arg(required_unless_present = "url", conflicts_with = "url")]
+        files: Vec<PathBuf>,
+        /// mysql://USER@HOST:PORT; the password may be in MYSQL_PWD
+        #[arg(long)]
+        url: Option<String>,
+        /// With --url: `now` (the default), `earliest`, FILE:POSITION, a GTID set or a time
+        #[arg(long, requires = "url")]
+        start: Option<Start>,
+        /// With --url: exit at the binlog's end instead of waiting for more
+        #[arg(long, requires = "url")]
+        stop_at_end: bool,
+        /// native, debezium, canal or maxwell
+        #[arg(long, default_value = "native")]
+        format: Format,
+        /// Only these tables, such as 'shop.order*,shop.item'
+        #[arg(long)]
+        tables: Option<Patterns>,
+    },
+    /// List every setting, privilege or table that stands in the way, each with its fix
+    Doctor { servers: Vec<String> },
+    /// Leave out changes that cannot be read; the topic's readers are told of the gap
+    Skip {
+        server: String,
+        /// Where to go on: `now`, `earliest`, FILE:POSITION, a GTID set or a time
+        #[arg(long, default_value = "now")]
+        to: Start,
+    },
+    /// Say what columns a table had at the place where capture stopped
+    Assume {
+        server: String,
+        /// DATABASE.TABLE
+        table: TableName,
+        /// Its CREATE TABLE statement at that place; by default, the one that the server has now
+        #[arg(long)]
+        create: Option<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    let Cli { config, command } = Cli::parse();
+    cdc_program::main(async {
+        match command {
+            Command::Run { servers } => {
+                let config = config.load()?;
+                let captures = chosen(&config, servers)?.into_iter().map(|topic| erosa::capture(config.clone(), topic));
+                until_signal(cdc_program::run_all(captures)).await
+            }
+            Command::Dump { files, url: None, format, tables, .. } => {
+                erosa::dump_files(&files, DumpOptions { format, tables }).await
+            }
+            Command::Dump { url: Some(url), start, stop_at_end, format, tables, .. } => {
+                let (url, until) =
+                    (MysqlUrl::from_argument(&url)?, if stop_at_end { Until::End } else { Until::Forever });
+                until_signal(erosa::dump_server(
+                    &url,
+                    &start.unwrap_or_default(),
+                    until,
+                    DumpOptions { format, tables },
+                ))
+                .await
+            }
+            Command::Doctor { servers } => {
+                let config = config.load()?;
+                let mut findings = Vec::new();
+                for topic in chosen(&config, servers)? {
+                    findings.push((format!("server `{topic}`"), erosa::doctor::problems(&config, &topic).await?));
+                }
+                cdc_program::print_findings(&findings)
+            }
+            Command::Skip { server, to } => {
+                print(format!("{}\n", erosa::skip(&config.load()?, &server, &to).await?).as_bytes()).map(drop)
+            }
+            Command::Assume { server, table, create } => erosa::assume(&config.load()?, &server, &table, create).await,
+        }
+    })
+}
+
+fn chosen(config: &Config, named: Vec<String>) -> Result<Vec<String>> {
+    named.iter().try_for_each(|name| config.source(name).map(drop))?;
+    let topics: Vec<_> = config.topics().filter(|topic| named.is_empty() || named.contains(topic)).cloned().collect();
+    if topics.is_empty() {
+        return Err(Fault::reconfigure(
+            "no server has `capture`",
+            "add `capture = [\"DATABASE.*\"]` to a [servers.NAME] section",
+        ));
+    }
+    Ok(topics)
+}

@@ -1,0 +1,110 @@
+//! What each logged statement means for the transaction and for the tables.
+
+use cdc_change::{Ddl, DdlEffect, DdlSettings, TableName};
+use cdc_ddl::Statement;
+
+use super::{Assembler, Obstacle};
+use crate::binlog::{bytes::name, gtid::Opening, query::Query, stream::Event};
+
+impl Assembler {
+    /// True if the statement ends its transaction.
+    #[inline]
+    pub(super) fn statement(&mut self, event: &Event<'_>) -> Result<bool, Obstacle> {
+        let query = Query::read(event)?;
+        // Before MySQL 5.7, a transaction without a GTID has no opening event.
+        if !self.is_open {
+            self.open(event, Opening::default())?;
+        }
+        let (statement, settings) = query.parse(self.history.scope.lower_case_names, self.current.is_block)?;
+        let current = &mut self.current;
+        current.thread_id = query.thread_id;
+        match statement {
+            Statement::Begin => current.is_block = true,
+            Statement::XaStart(_) => (current.is_block, current.is_xa) = (true, true),
+            Statement::Commit | Statement::XaCommit { one_phase: true, .. } => return Ok(true),
+            Statement::Rollback => {
+                current.spool.clear();
+                return Ok(true);
+            }
+            Statement::Savepoint(name) => {
+                current.savepoints.retain(|(other, _)| *other != name);
+                current.savepoints.push((name, current.spool.length()));
+            }
+            Statement::RollbackTo(name) => {
+                // A savepoint from before the transaction's first write may not be logged.
+                let kept = current.savepoints.iter().position(|(other, _)| *other == name).map_or(0, |index| index + 1);
+                current.savepoints.truncate(kept);
+                current.spool.roll_back_to(current.savepoints.last().map_or(0, |(_, length)| *length));
+            }
+            Statement::XaCommit { xid, .. } => return self.commit_prepared(xid).map(|()| true),
+            Statement::XaRollback(xid) => {
+                self.prepared.remove(&xid);
+                return Ok(true);
+            }
+            Statement::XaEnd | Statement::XaPrepare | Statement::Other => {}
+            Statement::Ddl(_) if current.is_replayed => {}
+            Statement::Ddl(ddl) => self.define(&ddl, &query, settings)?,
+            Statement::Write { tables, delete_all } => {
+                self.write(tables, delete_all, &query, settings).or_else(|obstacle| self.excuse(obstacle))?;
+            }
+            Statement::Unreadable(why) => {
+                if self.may_concern_scope(&query) {
+                    self.excuse(Obstacle::UnreadableStatement(why))?;
+                }
+            }
+        }
+        Ok(!self.current.is_block)
+    }
+
+    fn define(&mut self, ddl: &cdc_ddl::Ddl, query: &Query<'_>, settings: DdlSettings) -> Result<(), Obstacle> {
+        let is_covered = self.history.scope.tables.as_ref().is_none_or(|tables| ddl.effect.is_covered_by(tables));
+        if is_covered && ddl.swaps_tablespace {
+            let tables = ddl.effect.tables().into_iter().cloned().collect();
+            return Err(Obstacle::Statement { tables, why: "a tablespace was discarded or imported" });
+        }
+        self.history.apply(ddl);
+        if is_covered {
+            self.publish(ddl.effect.clone(), query, settings)?;
+        }
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        mut tables: Vec<TableName>,
+        delete_all: bool,
+        query: &Query<'_>,
+        settings: DdlSettings,
+    ) -> Result<(), Obstacle> {
+        let names_none = tables.is_empty();
+        tables.retain(|table| self.history.scope.covers(table));
+        let is_in_memory = |name| self.history.catalog.tables.get(name).is_some_and(|table| table.engine == "memory");
+        match &tables[..] {
+            [] if !names_none => Ok(()),
+            // A server empties these when it restarts, and logs it so in any format.
+            [table] if delete_all && is_in_memory(table) => {
+                if self.current.is_replayed {
+                    Ok(())
+                } else {
+                    self.publish(DdlEffect::TruncateTable(table.clone()), query, settings)
+                }
+            }
+            _ => Err(Obstacle::Statement { tables, why: "a write was logged as a statement and not as rows" }),
+        }
+    }
+
+    fn publish(&mut self, effect: DdlEffect, query: &Query<'_>, settings: DdlSettings) -> Result<(), Obstacle> {
+        let database = name(query.database)?.to_owned();
+        let charset = cdc_mysql::logged_session(&database, &settings).charset;
+        self.current.spool.add_ddl(Ddl { sql: query.sql.to_vec(), charset, database, effect, settings });
+        Ok(())
+    }
+
+    /// A statement can reach a table only through its default database, or by naming the table's.
+    fn may_concern_scope(&self, query: &Query<'_>) -> bool {
+        let (scope, text) = (&self.history.scope, String::from_utf8_lossy(&query.sql).to_lowercase());
+        let is_named = |database: &String| scope.covers_database(database) && text.contains(&database.to_lowercase());
+        (!query.database.is_empty() && scope.covers_database(&String::from_utf8_lossy(query.database)))
+            || self.history.catalog.databases.keys().any(is_named)
+    }
+}

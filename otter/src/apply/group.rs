@@ -1,0 +1,307 @@
+//! Merges many changes into few statements.
+//!
+//! For each key only the row at the start and the row at the end count. All deletes run first, and a row whose unique
+//! values change is deleted and inserted anew. So when a row is written, every value that it could clash with is
+//! either gone or is there to stay, and the source had no clash at the end. Keys are compared by their bytes: two
+//! spellings that a collation takes for one key are a delete and an insert, which is right for the same reason.
+//!
+//! Changes that cannot be merged keep their order among their table's: those without a key or with missing columns.
+//! A change that cascades keeps its order among all.
+//!
+//! Statements that cannot meet a row of an earlier, uncommitted group are `early`, and run beside it.
+
+use std::{
+    hash::{BuildHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use cdc_change::{Cell, Damage, Row, RowChange, TableName};
+use foldhash::{
+    HashMap, HashSet,
+    fast::{FixedState, RandomState},
+};
+use indexmap::IndexMap;
+
+use super::{
+    Expect, Statement,
+    sql::{Insertion, Match, Sql},
+};
+use crate::target::TargetTable;
+
+/// What is known of the target's rows as a change is applied.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner {
+    /// It has all of the table's rows. `cascades` is as in [`cdc_change::Rows`].
+    Live { cascades: bool },
+    /// It has some of them.
+    Copying,
+    /// The change is a snapshot's row, which it may have already.
+    Snapshot,
+}
+
+/// The rows that a group writes.
+#[derive(Default)]
+pub struct Footprint {
+    /// Hashes, so a collision only costs some waiting.
+    keys: HashSet<u64>,
+    /// True for a table in which rows with different keys can affect each other.
+    tables: HashMap<TableName, bool>,
+    is_everything: bool,
+}
+
+impl Footprint {
+    pub fn everything() -> Self {
+        Self { is_everything: true, ..Self::default() }
+    }
+}
+
+pub struct Script {
+    pub early: Vec<Statement>,
+    /// To be run once every earlier group has committed.
+    pub late: Vec<Statement>,
+    pub footprint: Footprint,
+}
+
+/// A row's key, hashed once.
+#[derive(Clone, Copy)]
+struct Key<'a> {
+    hash: u64,
+    row: Row<'a>,
+    columns: &'a [usize],
+}
+
+impl Hash for Key<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl PartialEq for Key<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash && self.columns.iter().all(|&column| self.row.cell(column) == other.row.cell(column))
+    }
+}
+
+impl Eq for Key<'_> {}
+
+struct Net<'a> {
+    before: Option<Row<'a>>,
+    after: Option<Row<'a>>,
+    is_from_snapshot: bool,
+}
+
+/// One table's changes that have no statements yet.
+struct Pending<'a> {
+    table: &'a TargetTable,
+    seed: u64,
+    nets: IndexMap<Key<'a>, Net<'a>, RandomState>,
+    /// Inserts that cannot be merged. They come after `nets`.
+    appended: Vec<Row<'a>>,
+    /// Some of its statements are made, and the rest must follow them.
+    has_statements: bool,
+}
+
+#[derive(Default)]
+pub struct Group<'a> {
+    /// By name on the target.
+    tables: IndexMap<&'a TableName, Pending<'a>, RandomState>,
+    late: Vec<Statement>,
+    has_cascades: bool,
+}
+
+impl<'a> Group<'a> {
+    pub fn is_empty(&self) -> bool {
+        self.tables.is_empty() && self.late.is_empty()
+    }
+
+    /// Adds a statement that has nothing to do with the users' tables.
+    pub fn add_statement(&mut self, statement: Statement) {
+        self.late.push(statement);
+    }
+
+    pub fn add(
+        &mut self,
+        table: &'a TargetTable,
+        changes: impl Iterator<Item = Result<RowChange<'a>, Damage>>,
+        manner: Manner,
+    ) -> Result<(), Damage> {
+        let entry = self.tables.entry(&table.name);
+        let index = entry.index();
+        let pending = entry.or_insert_with(|| Pending::new(table));
+        // Source tables that share a target must not merge, or a key that two of them use would go unnoticed.
+        if !std::ptr::eq(pending.table, table) {
+            pending.write_in_order(&mut self.late)?;
+            pending.table = table;
+        }
+        for change in changes {
+            let change = change?;
+            let cascades = match change {
+                RowChange::Insert { .. } => false,
+                RowChange::Update { .. } => change.alters(&table.cascading_columns),
+                RowChange::Delete { .. } => table.cascades_on_delete,
+            };
+            if cascades && manner == (Manner::Live { cascades: true }) {
+                self.cascade(table, change)?;
+            } else {
+                self.tables[index].add(change, manner, &mut self.late)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a change with statements of its own, so that an error can be traced to it.
+    pub fn add_alone(
+        &mut self,
+        table: &'a TargetTable,
+        change: RowChange<'a>,
+        manner: Manner,
+        label: (u64, String),
+    ) -> Result<(), Damage> {
+        let first = self.late.len();
+        self.add(table, [Ok(change)].into_iter(), manner)?;
+        self.tables[&table.name].write_in_order(&mut self.late)?;
+        self.late[first..].iter_mut().for_each(|statement| statement.change = Some(label.clone()));
+        Ok(())
+    }
+
+    fn cascade(&mut self, table: &TargetTable, change: RowChange<'_>) -> Result<(), Damage> {
+        self.tables.values_mut().try_for_each(|pending| pending.write_in_order(&mut self.late))?;
+        self.has_cascades = true;
+        self.late.push("SET foreign_key_checks = 1".into());
+        Sql::new(table, &mut self.late).change(change, found_by(table), Expect::ItsRow)?;
+        self.late.push("SET foreign_key_checks = 0".into());
+        Ok(())
+    }
+
+    pub fn into_script(self, earlier: &[Arc<Footprint>]) -> Result<Script, Damage> {
+        let footprint = Footprint { is_everything: self.has_cascades, ..Footprint::default() };
+        let mut script = Script { early: Vec::new(), late: self.late, footprint };
+        let must_wait = self.has_cascades || earlier.iter().any(|other| other.is_everything);
+        for (name, pending) in self.tables {
+            let frees_values = !pending.table.is_simple && pending.nets.values().any(|net| pending.deletes(net));
+            let is_entangled = pending.has_statements || !pending.appended.is_empty() || frees_values;
+            let rivals: Vec<_> = earlier.iter().filter(|other| other.tables.contains_key(name)).collect();
+            let waits =
+                must_wait || pending.has_statements || rivals.iter().any(|other| is_entangled || other.tables[name]);
+            let is_late = |key: &Key| waits || rivals.iter().any(|other| other.keys.contains(&key.hash));
+            let (late, early): (Vec<_>, Vec<_>) = pending.nets.iter().partition(|(key, _)| is_late(key));
+            pending.write(early.into_iter().map(|(_, net)| net), &mut script.early)?;
+            pending.write(late.into_iter().map(|(_, net)| net), &mut script.late)?;
+            Sql::new(pending.table, &mut script.late).insert(&pending.appended, Insertion::New)?;
+            script.footprint.keys.extend(pending.nets.keys().map(|key| key.hash));
+            script.footprint.tables.insert(name.clone(), is_entangled);
+        }
+        Ok(script)
+    }
+}
+
+fn found_by(table: &TargetTable) -> Match {
+    if table.source.key.is_empty() { Match::EveryColumn } else { Match::Key }
+}
+
+impl<'a> Pending<'a> {
+    fn new(table: &'a TargetTable) -> Self {
+        let seed = FixedState::default().hash_one(&table.name);
+        Self { table, seed, nets: IndexMap::default(), appended: Vec::new(), has_statements: false }
+    }
+
+    #[inline]
+    fn add(&mut self, change: RowChange<'a>, manner: Manner, late: &mut Vec<Statement>) -> Result<(), Damage> {
+        let table = self.table;
+        let is_live = matches!(manner, Manner::Live { .. });
+        let is_whole = change.after().is_none_or(Row::is_whole);
+        // In a shared table, a key alone may be another source's row while this one's is not yet copied.
+        let is_in_doubt = table.is_shared && manner == Manner::Copying;
+        let is_rewritten = || change.alters(&table.source.key) || change.alters(&table.unique_columns);
+        if table.upsert.is_some() && is_whole && !is_in_doubt && !(is_live && table.has_own_columns && is_rewritten()) {
+            if !self.appended.is_empty() {
+                self.write_in_order(late)?;
+            }
+            self.merge(change, manner == Manner::Snapshot);
+            return Ok(());
+        }
+        if let RowChange::Insert { after } = change
+            && (manner != Manner::Snapshot || table.source.key.is_empty())
+        {
+            self.appended.push(after);
+            return Ok(());
+        }
+
+        self.write_in_order(late)?;
+        let mut sql = Sql::new(table, late);
+        let found_by = if is_in_doubt { Match::EveryColumn } else { found_by(table) };
+        match (change.before().or(change.after()), change.after()) {
+            // The row may or may not be there yet, and must be afterwards.
+            (Some(before), Some(after)) if !is_live && is_whole && !table.source.key.is_empty() => {
+                sql.change(RowChange::Delete { before }, found_by, Expect::Anything)?;
+                sql.insert(&[after], Insertion::New)
+            }
+            _ => sql.change(change, found_by, if is_live { Expect::ItsRow } else { Expect::Anything }),
+        }
+    }
+
+    #[inline]
+    fn merge(&mut self, change: RowChange<'a>, is_from_snapshot: bool) {
+        if let Some(before) = change.before() {
+            self.net(before, Some(before), false).after = None;
+        }
+        if let Some(after) = change.after() {
+            self.net(after, Some(after).filter(|_| is_from_snapshot), is_from_snapshot).after = Some(after);
+        }
+    }
+
+    /// `before` counts only if this is the key's first change.
+    #[inline]
+    fn net(&mut self, row: Row<'a>, before: Option<Row<'a>>, is_from_snapshot: bool) -> &mut Net<'a> {
+        let columns = &self.table.source.key[..];
+        let mut hasher = FixedState::with_seed(self.seed).build_hasher();
+        for &column in columns {
+            if let Cell::Value(bytes) = row.cell(column) {
+                bytes.hash(&mut hasher);
+            }
+        }
+        self.nets.entry(Key { hash: hasher.finish(), row, columns }).or_insert(Net {
+            before,
+            after: None,
+            is_from_snapshot,
+        })
+    }
+
+    fn deletes(&self, net: &Net<'_>) -> bool {
+        match (net.before, net.after) {
+            (Some(before), Some(after)) => RowChange::Update { before, after }.alters(&self.table.unique_columns),
+            (before, _) => before.is_some(),
+        }
+    }
+
+    fn write<'n>(&self, nets: impl Iterator<Item = &'n Net<'a>>, out: &mut Vec<Statement>) -> Result<(), Damage>
+    where
+        'a: 'n,
+    {
+        let (mut deleted, mut upserted, mut found, mut inserted) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for net in nets {
+            let deletes = self.deletes(net);
+            deleted.extend(net.before.filter(|_| deletes));
+            let rows = match net.before {
+                Some(_) if !deletes && net.is_from_snapshot && self.table.is_shared => &mut found,
+                Some(_) if !deletes => &mut upserted,
+                _ => &mut inserted,
+            };
+            rows.extend(net.after);
+        }
+        let mut sql = Sql::new(self.table, out);
+        sql.delete(&deleted)?;
+        sql.insert(&upserted, Insertion::Upsert)?;
+        sql.insert(&found, Insertion::IfMissing)?;
+        sql.insert(&inserted, Insertion::New)
+    }
+
+    fn write_in_order(&mut self, late: &mut Vec<Statement>) -> Result<(), Damage> {
+        self.has_statements = true;
+        self.write(self.nets.values(), late)?;
+        Sql::new(self.table, late).insert(&self.appended, Insertion::New)?;
+        self.nets.clear();
+        self.appended.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,255 @@
+//! The statements that change one table's rows.
+
+use cdc_change::{Cell, Charset, ColumnKind, Damage, Row, RowChange};
+use cdc_mysql::{Connection, write_literal, write_string};
+
+use super::{Expect, Statement};
+use crate::target::{TargetColumn, TargetTable};
+
+/// Past these a statement gains nothing, and only takes more of the server's memory.
+const STATEMENT_BYTES: usize = 256 << 10;
+const DELETE_KEYS_MAX: usize = 2000;
+/// In a row that does not fit in a packet, values from this size on are sent ahead in variables.
+const LARGE_VALUE_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Insertion {
+    New,
+    /// The row may be there, in any version.
+    Upsert,
+    /// The row may be there, but only as it is.
+    IfMissing,
+}
+
+/// How a statement finds the one row that it is about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Match {
+    Key,
+    EveryColumn,
+}
+
+pub struct Sql<'a> {
+    table: &'a TargetTable,
+    out: &'a mut Vec<Statement>,
+    text: Vec<u8>,
+    /// The statement holds ENUM's error value, which strict mode refuses.
+    is_lax: bool,
+    is_giant: bool,
+    variables: usize,
+}
+
+impl<'a> Sql<'a> {
+    pub fn new(table: &'a TargetTable, out: &'a mut Vec<Statement>) -> Self {
+        Self { table, out, text: Vec::new(), is_lax: false, is_giant: false, variables: 0 }
+    }
+
+    pub fn insert(&mut self, rows: &[Row<'_>], insertion: Insertion) -> Result<(), Damage> {
+        let table = self.table;
+        let mut rows = rows.iter().peekable();
+        while rows.peek().is_some() {
+            self.push(&table.insert);
+            let mut count = 0;
+            while let Some(row) =
+                rows.next_if(|row| count == 0 || self.text.len() + 2 * row.size_bytes() < STATEMENT_BYTES)
+            {
+                self.weigh(row.size_bytes());
+                self.text.push(b'(');
+                for (column, cell) in table.columns.iter().zip(row.cells()).filter(|(column, _)| column.is_written) {
+                    self.stored_value(column, cell)?;
+                    self.text.push(b',');
+                }
+                self.end_list();
+                self.push(&table.fillers);
+                self.push("),");
+                count += 1;
+            }
+            self.end_list();
+            if insertion != Insertion::New {
+                self.push(table.upsert.as_deref().unwrap_or_default());
+            }
+            self.finish(if insertion == Insertion::IfMissing { Expect::NoOverwrite(count) } else { Expect::Anything });
+        }
+        Ok(())
+    }
+
+    pub fn delete(&mut self, rows: &[Row<'_>]) -> Result<(), Damage> {
+        let table = self.table;
+        let mut rows = rows.iter().peekable();
+        while rows.peek().is_some() {
+            self.push(&format!("DELETE FROM {} WHERE ", table.quoted));
+            if let [column] = table.source.key[..] {
+                self.push(&format!("{} IN (", table.columns[column].quoted));
+            }
+            for row in rows.by_ref().take(DELETE_KEYS_MAX) {
+                if let [column] = table.source.key[..] {
+                    self.value(&table.columns[column].kind, row.cell(column))?;
+                    self.push(",");
+                } else {
+                    self.condition(*row, Match::Key)?;
+                    self.push(" OR ");
+                }
+                if self.text.len() >= STATEMENT_BYTES {
+                    break;
+                }
+            }
+            let is_list = self.text.pop_if(|last| *last == b',').is_some();
+            self.push(if is_list { ")" } else { "FALSE" });
+            self.finish(Expect::Anything);
+        }
+        Ok(())
+    }
+
+    /// One change, as the source made it.
+    pub fn change(&mut self, change: RowChange<'_>, found_by: Match, expect: Expect) -> Result<(), Damage> {
+        let table = self.table;
+        self.weigh([change.before(), change.after()].into_iter().flatten().map(Row::size_bytes).sum());
+        let before = match change {
+            RowChange::Insert { after } => return self.insert(&[after], Insertion::New),
+            RowChange::Delete { before } => {
+                self.push(&format!("DELETE FROM {}", table.quoted));
+                before
+            }
+            RowChange::Update { before, after } => {
+                let is_set = |(column, cell): &(&TargetColumn, Cell)| column.is_written && *cell != Cell::Absent;
+                let mut assignments = table.columns.iter().zip(after.cells()).filter(is_set).peekable();
+                if assignments.peek().is_none() {
+                    return Ok(());
+                }
+                self.push(&format!("UPDATE {} SET ", table.quoted));
+                for (column, cell) in assignments {
+                    self.push(&column.quoted);
+                    self.push("=");
+                    self.stored_value(column, cell)?;
+                    self.push(",");
+                }
+                self.end_list();
+                before
+            }
+        };
+        self.push(" WHERE ");
+        self.condition(before, found_by)?;
+        self.push(" LIMIT 1");
+        self.finish(expect);
+        Ok(())
+    }
+
+    fn condition(&mut self, row: Row<'_>, found_by: Match) -> Result<(), Damage> {
+        let (table, start) = (self.table, self.text.len());
+        for (index, (column, cell)) in table.columns.iter().zip(row.cells()).enumerate() {
+            let is_key = table.source.key.contains(&index);
+            if cell == Cell::Absent && is_key {
+                return Err(Damage::Malformed("row: it lacks its key"));
+            }
+            if cell != Cell::Absent && (is_key || (found_by == Match::EveryColumn && column.is_written)) {
+                self.push(if self.text.len() > start { " AND " } else { "" });
+                self.equality(column, cell, is_key)?;
+            }
+        }
+        self.push(if self.text.len() > start { "" } else { "TRUE" });
+        Ok(())
+    }
+
+    /// Outside a key, `=` is not enough: it takes `a` for `A `, and 1 for 1.0.
+    fn equality(
+        &mut self,
+        TargetColumn { quoted, kind, .. }: &TargetColumn,
+        cell: Cell<'_>,
+        is_key: bool,
+    ) -> Result<(), Damage> {
+        let (before, after) = match kind {
+            _ if cell == Cell::Null => (format!("{quoted} IS "), ""),
+            _ if is_key => (format!("{quoted}="), ""),
+            ColumnKind::Text { charset } => {
+                // The plain comparison lets the server use an index.
+                self.equality(
+                    &TargetColumn { quoted: quoted.clone(), kind: kind.clone(), is_written: true },
+                    cell,
+                    true,
+                )?;
+                (format!(" AND CAST(CONVERT({quoted} USING {}) AS BINARY)=CAST(", charset.name()), " AS BINARY)")
+            }
+            ColumnKind::Json => {
+                (format!("CAST(JSON_EXTRACT({quoted},'$') AS BINARY)=CAST(JSON_EXTRACT("), ",'$') AS BINARY)")
+            }
+            ColumnKind::Geometry | ColumnKind::Vector => (format!("HEX({quoted})=HEX("), ")"),
+            ColumnKind::Set { .. } | ColumnKind::Bit { .. } => (format!("CAST({quoted} AS UNSIGNED)="), ""),
+            _ => (format!("{quoted}="), ""),
+        };
+        self.push(&before);
+        self.value(kind, cell)?;
+        self.push(after);
+        Ok(())
+    }
+
+    /// Escaping can double a value, and a condition can hold it twice.
+    #[inline]
+    fn weigh(&mut self, row_bytes: usize) {
+        self.is_giant = 4 * row_bytes + STATEMENT_BYTES > self.table.packet_bytes_max;
+    }
+
+    #[inline]
+    fn stored_value(&mut self, column: &TargetColumn, cell: Cell<'_>) -> Result<(), Damage> {
+        self.is_lax |= matches!((&column.kind, cell), (ColumnKind::Enum { .. }, Cell::Value([])));
+        self.value(&column.kind, cell)
+    }
+
+    #[inline]
+    fn value(&mut self, kind: &ColumnKind, cell: Cell<'_>) -> Result<(), Damage> {
+        match cell {
+            Cell::Value(bytes) if self.is_giant && bytes.len() >= LARGE_VALUE_BYTES => self.send_ahead(kind, bytes),
+            _ => write_literal(&mut self.text, kind, cell),
+        }
+    }
+
+    fn send_ahead(&mut self, kind: &ColumnKind, bytes: &[u8]) -> Result<(), Damage> {
+        let document = (*kind == ColumnKind::Json).then(|| cdc_change::JsonDocument::read(bytes)).transpose()?;
+        let variable = format!("@otter_{}", self.variables);
+        self.variables += 1;
+        let pieces = document.as_ref().map_or(bytes, |document| document.text).chunks(self.table.packet_bytes_max / 3);
+        for (index, piece) in pieces.enumerate() {
+            let mut sql =
+                format!("SET {variable} = CONCAT({}, _binary", if index == 0 { "''" } else { &variable }).into_bytes();
+            write_string(&mut sql, piece);
+            sql.push(b')');
+            self.out.push(sql.into());
+        }
+        // A value past the server's limit becomes NULL with only a warning, so it is made an error.
+        self.out.push(
+            format!("SET sql_warnings = IF({variable} IS NULL, 'a value is larger than max_allowed_packet', 'OFF')")
+                .into(),
+        );
+        let as_text = |charset: Charset| format!("CONVERT({variable} USING {})", charset.name());
+        match (kind, document) {
+            (_, Some(document)) => {
+                return cdc_mysql::write_json(
+                    &mut self.text,
+                    |sql| sql.extend(as_text(Charset::Utf8mb4).bytes()),
+                    &document.typed,
+                );
+            }
+            (ColumnKind::Text { charset }, _) => self.push(&as_text(*charset)),
+            _ => self.push(&variable),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push(&mut self, text: &str) {
+        self.text.extend_from_slice(text.as_bytes());
+    }
+
+    #[inline]
+    fn end_list(&mut self) {
+        self.text.pop_if(|last| *last == b',');
+    }
+
+    fn finish(&mut self, expect: Expect) {
+        let is_lax = std::mem::take(&mut self.is_lax) && self.table.is_identical;
+        self.out.extend(is_lax.then(|| "SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO'".into()));
+        self.out.push(Statement { sql: std::mem::take(&mut self.text), expect, change: None });
+        self.out.extend(is_lax.then(|| Connection::settings().into()));
+        self.out.extend(
+            (0..std::mem::take(&mut self.variables)).map(|number| format!("SET @otter_{number} = NULL").into()),
+        );
+    }
+}

@@ -1,0 +1,191 @@
+//! The steps of a snapshot, other than its rows.
+//!
+//! Each step can be repeated, since its DDL commits by itself before the step's mark does. The claim on a table is
+//! saved before anything is done to it.
+
+use cdc_change::{Cursor, SnapshotStep, TableName};
+use cdc_ddl::Statement;
+use cdc_mysql::{quote, quote_table};
+use cdc_program::{Fault, Result};
+
+use super::{
+    admission,
+    session::Session,
+    state::{Claim, Phase, TableState},
+};
+use crate::{
+    apply::Failure,
+    target::ddl::{DdlConnection, rewrite},
+};
+
+impl Session<'_> {
+    pub(super) async fn copy(&mut self, step: SnapshotStep<'_>, end: Cursor) -> Result<(), Failure> {
+        match step {
+            SnapshotStep::Plan { server, databases, tables } => self.plan(&server, &databases, &tables).await?,
+            SnapshotStep::TableBegin { table, create } => {
+                self.begin_table(&table, &create).await.map_err(|failure| about(failure, &table))?
+            }
+            SnapshotStep::TableEnd { table } => self.end_table(&table).await.map_err(|fault| fault.about(&table))?,
+            SnapshotStep::End => self.state.link.snapshot = None,
+            SnapshotStep::Rows(_) => unreachable!("these go with rows"),
+        }
+        self.commit(end, Vec::new()).await
+    }
+
+    async fn plan(&mut self, server: &str, databases: &[(String, String)], tables: &[TableName]) -> Result<()> {
+        let planned: std::collections::BTreeSet<_> = tables.iter().collect();
+        let excepted: std::collections::BTreeSet<_> =
+            self.state.link.snapshot.iter().flat_map(|request| request.except.clone()).collect();
+        // The source no longer has these. Otter has not seen them dropped, so it leaves them.
+        self.state.forget(|name, table| !table.is_live() && !planned.contains(name) && !excepted.contains(name));
+        tables.iter().for_each(|name| self.state.want(name, self.sync.rename.table(name)));
+        self.admit(tables, server).await?;
+        self.state.link.has_planned = true;
+
+        let mut ddl = DdlConnection::open(&self.connection.url, &self.marks).await?;
+        for (name, create) in databases {
+            let homes = tables
+                .iter()
+                .filter(|table| table.database == *name)
+                .map(|table| self.sync.rename.table(table).database);
+            let mut homes: std::collections::BTreeSet<_> = homes.collect();
+            if homes.is_empty() {
+                homes.insert(self.sync.rename.database(name));
+            }
+            for home in homes {
+                if ddl.0.create_database_sql(&home).await?.is_none() {
+                    ddl.run_printed(create.replacen(&quote(name), &quote(&home), 1).as_bytes()).await?;
+                }
+            }
+        }
+        ddl.close().await;
+        tracing::info!("sync `{}`: copying {} tables", self.name, self.state.unfinished());
+        Ok(())
+    }
+
+    async fn begin_table(&mut self, name: &TableName, create: &[u8]) -> Result<(), Failure> {
+        if self.state.is_live(name) {
+            return Ok(());
+        }
+        let (target, source) = (self.sync.rename.table(name), self.connection.parse_table(name, create)?);
+        admission::check_parents(name, &source, self.config, self.sync)?;
+        let merges = self.sync.rename.merges(name);
+        if merges && source.schema(name).key.is_empty() {
+            return Err(Fault::stop(
+                "it has no key, so its rows cannot be told from those of the other tables in its target",
+                "give it a target of its own",
+            )
+            .into());
+        }
+
+        let mut ddl = DdlConnection::open(&self.connection.url, &self.marks).await?;
+        let existing = ddl.0.table(&target).await?;
+        let state = self.state.table(name).cloned().unwrap_or(TableState {
+            target: target.clone(),
+            phase: Phase::Wanted,
+            claim: Claim::None,
+        });
+        if merges && state.claim != Claim::None && state.phase == Phase::Wanted {
+            self.empty_for_all(name, &state)?;
+        }
+        let is_shared_now = self.is_shared_now(name);
+        let is_excluded = admission::exclusion(self.config, self.sync, name);
+        let lacks_columns = |there: &cdc_ddl::Table| {
+            source.columns.iter().any(|column| !is_excluded(&column.name) && there.column(&column.name).is_none())
+        };
+        let claim = match &existing {
+            None => Claim::Table,
+            Some(_) if is_shared_now => Claim::Rows,
+            Some(there) if self.sync.overwrite && lacks_columns(there) => Claim::Table,
+            Some(_) if state.claim != Claim::None => state.claim,
+            Some(_) if self.sync.overwrite || !admission::has_rows(&mut ddl.0, &target).await? => Claim::Rows,
+            Some(_) => return Err(admission::holds_other_rows(&[target], self.name).into()),
+        };
+        if let Some(key) =
+            existing.as_ref().filter(|_| claim == Claim::Rows).and_then(|there| self.lacks_cascade(&source, there))
+        {
+            let error =
+                format!("the target's table lacks foreign key `{key}`, whose cascades the binlog does not hold");
+            return Err(Fault::stop(error, "add it there as the source has it, or drop the table there").into());
+        }
+        if claim != state.claim && !is_shared_now {
+            self.state.set(name, Some(TableState { claim, ..state }));
+            self.save(None, Vec::new()).await?;
+        }
+
+        let mut indexes = Vec::new();
+        if claim == Claim::Table {
+            let session = self.connection.server.session(&name.database);
+            let mut create = create.to_vec();
+            // An index that is built after the load is sorted once, not filled row by row.
+            if let Some(text) = str::from_utf8(&create).ok().filter(|_| !merges) {
+                let bare;
+                (bare, indexes) = cdc_ddl::defer_indexes(text, &session);
+                create = bare.into_bytes();
+            }
+            if let Statement::Ddl(parsed) = cdc_ddl::parse(&create, &session) {
+                create = rewrite(&create, &parsed, &self.sync.rename);
+            }
+            let (database, table) = (quote(&target.database), quote_table(&target));
+            ddl.0
+                .execute(format!(
+                    "CREATE DATABASE IF NOT EXISTS {database}; USE {database}; DROP TABLE IF EXISTS {table}"
+                ))
+                .await?;
+            ddl.run_printed(&create).await?;
+            ddl.make_transactional(&target).await?;
+        } else if !is_shared_now && !source.sequence && admission::has_rows(&mut ddl.0, &target).await? {
+            ddl.0.execute(format!("TRUNCATE TABLE {}", quote_table(&target))).await?;
+        }
+        ddl.close().await;
+        self.note_changed(vec![target.clone()]).await?;
+        self.state.set(name, Some(TableState { target, phase: Phase::Copying { indexes }, claim }));
+        Ok(())
+    }
+
+    /// One table's rows cannot be taken out of a shared target, so it is emptied only if all of its tables are to be
+    /// copied again. The others then have no rows in it.
+    fn empty_for_all(&mut self, name: &TableName, state: &TableState) -> Result<()> {
+        for other in self.state.names(|other, table| other != name && table.target == state.target) {
+            if self.state.table(&other).is_some_and(|table| table.phase != Phase::Wanted) {
+                let error = format!("it must be copied again, and its rows cannot be told from those of {other}");
+                return Err(Fault::stop(error, format!("copy both again with `otter recopy {}`", self.name)));
+            }
+            self.state.set(&other, Some(TableState { claim: Claim::None, ..state.clone() }));
+        }
+        Ok(())
+    }
+
+    async fn end_table(&mut self, name: &TableName) -> Result<()> {
+        let Some(TableState { target, phase: Phase::Copying { indexes }, claim }) = self.state.table(name).cloned()
+        else {
+            return Ok(());
+        };
+        if !indexes.is_empty() {
+            let mut ddl = DdlConnection::open(&self.connection.url, &self.marks).await?;
+            // One statement adds all of them or none.
+            if ddl.0.table(&target).await?.is_some_and(|table| table.indexes.iter().all(|index| index.unique)) {
+                let additions: Vec<_> = indexes.iter().map(|index| format!("ADD {index}")).collect();
+                ddl.run_printed(format!("ALTER TABLE {} {}", quote_table(&target), additions.join(", ")).as_bytes())
+                    .await?;
+            }
+            ddl.close().await;
+        }
+        self.state.set(name, Some(TableState { target, phase: Phase::Live { since: 0 }, claim }));
+        if self.state.unfinished() == 0 {
+            tracing::info!("sync `{}`: every table is copied", self.name);
+        }
+        Ok(())
+    }
+
+    /// Forgets what was worked out for these tables of the target, and for their parents.
+    pub(super) async fn note_changed(&mut self, mut targets: Vec<TableName>) -> Result<()> {
+        targets.extend(self.cascades.refresh(&mut self.connection, targets.clone()).await?);
+        self.targets.forget(&targets);
+        Ok(())
+    }
+}
+
+fn about(failure: Failure, table: &TableName) -> Failure {
+    Failure { fault: failure.fault.about(table), ..failure }
+}

@@ -1,0 +1,161 @@
+//! Runs DDL on the target as the source ran it.
+
+use cdc_change::{Charset, DdlSettings, TableName};
+use cdc_config::{MysqlUrl, Renames};
+use cdc_mysql::{Connection, quote, quote_table, quote_text};
+use cdc_program::Result;
+
+use super::{lacks_transactions, marks::Marks};
+
+/// The modes that change how a statement is read, and that have the same bits on every server: REAL_AS_FLOAT,
+/// PIPES_AS_CONCAT, ANSI_QUOTES, IGNORE_SPACE, and NO_AUTO_VALUE_ON_ZERO to ERROR_FOR_DIVISION_BY_ZERO.
+const PORTABLE_MODES: u64 = 0b1111 | 0xff << 19;
+const UTF8MB4_GENERAL_CI: u16 = 45;
+
+/// A connection that holds the link's lock for DDL until it is closed.
+pub struct DdlConnection(pub Connection);
+
+impl DdlConnection {
+    pub async fn open(url: &MysqlUrl, marks: &Marks) -> Result<Self> {
+        let mut connection = super::connect(url).await?;
+        marks.lock(&mut connection).await?;
+        Ok(Self(connection))
+    }
+
+    pub async fn close(self) {
+        // The server frees the lock whichever way the connection ends.
+        let _ = self.0.driver.disconnect().await;
+    }
+
+    /// Runs a statement that SHOW CREATE printed, which strict mode may refuse though the source holds it.
+    pub async fn run_printed(&mut self, sql: &[u8]) -> Result<()> {
+        self.0.execute("SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'").await?;
+        self.run_then_reset(sql).await
+    }
+
+    /// Runs a logged statement, with `database` as the default one if the target has it.
+    pub async fn run_logged(&mut self, sql: &[u8], database: &str, settings: &DdlSettings) -> Result<()> {
+        if !database.is_empty() && self.0.create_database_sql(database).await.is_ok_and(|create| create.is_some()) {
+            self.0.execute(format!("USE {}", quote(database))).await?;
+        }
+        let assignments = self.assignments(settings).await?;
+        self.0.execute(format!("SET {}", assignments.join(", "))).await?;
+        self.run_then_reset(sql).await
+    }
+
+    async fn run_then_reset(&mut self, sql: &[u8]) -> Result<()> {
+        let outcome = self.0.execute(sql).await;
+        let reset = self.0.execute(Connection::settings()).await;
+        outcome.and(reset).map(drop)
+    }
+
+    async fn assignments(&mut self, settings: &DdlSettings) -> Result<Vec<String>> {
+        let server = self.0.server.clone();
+        let is_alike = settings.mariadb == server.mariadb
+            && (server.mariadb || (settings.server_version >= 80000) == (server.version >= 80000));
+        let (seconds, micros) = (settings.time_us / 1_000_000, settings.time_us % 1_000_000);
+        let mut assignments = vec![
+            format!("sql_mode = {}", if is_alike { settings.sql_mode } else { settings.sql_mode & PORTABLE_MODES }),
+            format!("timestamp = {seconds}.{micros:06}"),
+        ];
+        if let Some(collations) = settings.collations {
+            for (variable, id) in
+                ["character_set_client", "collation_connection", "collation_server"].into_iter().zip(collations)
+            {
+                let known = format!("SELECT 1 FROM information_schema.collations WHERE id = {id}");
+                // The servers share their first numbers. A collation that the target lacks gives way to its default.
+                let is_known = is_alike || (id < 256 && self.0.first::<u8>(known).await?.is_some());
+                let charset = Charset::from_collation_id(id).unwrap_or(Charset::Utf8mb4).name();
+                assignments.push(match is_known && variable != "character_set_client" {
+                    true => format!("{variable} = {id}"),
+                    false => format!("{} = {charset}", variable.replace("collation", "character_set")),
+                });
+            }
+        }
+        let (increment, offset) = settings.auto_increment.unwrap_or((1, 1));
+        assignments.push(format!("auto_increment_increment = {increment}, auto_increment_offset = {offset}"));
+
+        // These two can need a privilege, so they are set only if they differ.
+        if let Some(explicit) = settings.explicit_defaults_for_timestamp
+            && self.0.one::<bool>("SELECT @@explicit_defaults_for_timestamp").await? != explicit
+        {
+            assignments.push(format!("explicit_defaults_for_timestamp = {}", u8::from(explicit)));
+        }
+        if !server.mariadb && server.version >= 80011 {
+            let wanted = settings.default_collation_for_utf8mb4.unwrap_or(UTF8MB4_GENERAL_CI);
+            let current =
+                "SELECT id FROM information_schema.collations WHERE collation_name = @@default_collation_for_utf8mb4";
+            if self.0.one::<u16>(current).await? != wanted {
+                assignments.push(format!("default_collation_for_utf8mb4 = {wanted}"));
+            }
+        }
+
+        if let Some(zone) = &settings.time_zone {
+            let own: String = self.0.one("SELECT @@system_time_zone").await?;
+            let zone = match &settings.system_zone {
+                Some((name, seconds)) if *name != own => {
+                    format!(
+                        "{}{:02}:{:02}",
+                        if *seconds < 0 { '-' } else { '+' },
+                        seconds.abs() / 3600,
+                        seconds.abs() / 60 % 60
+                    )
+                }
+                _ => zone.clone(),
+            };
+            assignments.push(format!("time_zone = {}", quote_text(&zone)));
+        }
+        Ok(assignments)
+    }
+
+    /// Exactly-once apply needs transactions, so a table that otter makes is InnoDB's whatever it is at the source.
+    pub async fn make_transactional(&mut self, name: &TableName) -> Result<()> {
+        if self.0.table(name).await?.is_some_and(|table| lacks_transactions(&table)) {
+            self.run_printed(
+                format!("ALTER TABLE {} ENGINE = InnoDB, ROW_FORMAT = DEFAULT", quote_table(name)).as_bytes(),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Changes if a statement on these tables has any effect that running it again would not repeat harmlessly.
+    pub async fn fingerprint(&mut self, tables: &[TableName], swaps_rows: bool) -> Result<u32> {
+        let mut creates = Vec::new();
+        for table in tables {
+            creates.push(self.0.create_table_sql(table).await?);
+        }
+        // Tables can trade rows with no change to any definition.
+        let mut sums = Vec::new();
+        if swaps_rows {
+            for (table, _) in tables.iter().zip(&creates).filter(|(_, create)| create.is_some()) {
+                sums.push(
+                    self.0.one::<(String, Option<u64>)>(format!("CHECKSUM TABLE {}", quote_table(table))).await?.1,
+                );
+            }
+        }
+        Ok(crc32fast::hash(&serde_json::to_vec(&(creates, sums)).expect("it is plain data")))
+    }
+}
+
+/// A statement with the target's names in it.
+pub fn rewrite(sql: &[u8], parsed: &cdc_ddl::Ddl, renames: &Renames) -> Vec<u8> {
+    let new_name = |name: &TableName| match name.table.is_empty() {
+        true => quote(&renames.database(&name.database)),
+        false => quote_table(&renames.table(name)),
+    };
+    let mut edits: Vec<_> = parsed
+        .names
+        .iter()
+        .filter(|_| !renames.is_empty())
+        .map(|(range, name)| (range.clone(), new_name(name)))
+        .collect();
+    // MySQL logs this after the CREATE of a CREATE TABLE … SELECT, and takes it only from a replica.
+    edits.extend(parsed.start_transaction.clone().map(|range| (range, String::new())));
+    edits.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
+    let mut sql = sql.to_vec();
+    for (range, text) in edits {
+        sql.splice(range, format!(" {text} ").into_bytes());
+    }
+    sql
+}

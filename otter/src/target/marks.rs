@@ -1,0 +1,145 @@
+//! Otter's own tables on the target, which give exactly-once apply.
+//!
+//! Every transaction first writes a mark: the cursor that it brings the target to. A crash keeps both the rows and
+//! the mark, or neither. Each connection has a mark of its own and they commit in order, so the highest is the truth.
+//!
+//! An otter that starts gives the marks a new epoch. That waits for every transaction of the one before, a COMMIT
+//! whose reply was lost included, and after it the old one's marks match no row, so it can commit nothing more.
+
+use cdc_change::{Cursor, TableName};
+use cdc_mysql::{Connection, quote_text};
+use cdc_program::{Fault, Result};
+
+use crate::apply::{Expect, Statement};
+
+const DATABASE: &str = TableName::OTTER_DATABASE;
+/// Of these tables and of the JSON in them.
+const VERSION: u32 = 1;
+const LINK: &str = "link VARBINARY(255) NOT NULL";
+const TABLES: [(&str, &str); 3] = [
+    (
+        "marks",
+        "lane TINYINT UNSIGNED NOT NULL, version INT UNSIGNED NOT NULL, epoch BIGINT UNSIGNED NOT NULL, \
+         counter BIGINT UNSIGNED NOT NULL DEFAULT 0, next_offset BIGINT UNSIGNED, batch BIGINT UNSIGNED, PRIMARY KEY (link, lane)",
+    ),
+    ("state", "name VARBINARY(500) NOT NULL, value LONGTEXT NOT NULL, PRIMARY KEY (link, name)"),
+    (
+        "skipped",
+        "id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT PRIMARY KEY, event_offset BIGINT UNSIGNED NOT NULL, \
+         skipped_at TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, event LONGTEXT NOT NULL",
+    ),
+];
+
+#[derive(Clone)]
+pub struct Marks {
+    /// As a literal.
+    link: String,
+    epoch: u64,
+}
+
+impl Marks {
+    /// Fences every other writer of this link. Returns how far it has been applied.
+    pub async fn take_over(connection: &mut Connection, link: &str, lanes: usize) -> Result<(Self, Option<Cursor>)> {
+        let present = format!("SELECT table_name FROM information_schema.tables WHERE table_schema = '{DATABASE}'");
+        let present: Vec<String> = connection.rows(present).await?;
+        for (name, columns) in TABLES.iter().filter(|(name, _)| !present.iter().any(|table| table == name)) {
+            let create = format!(
+                "CREATE TABLE IF NOT EXISTS {DATABASE}.{name} ({LINK}, {columns}) ENGINE=InnoDB CHARSET=utf8mb4"
+            );
+            connection.execute(format!("CREATE DATABASE IF NOT EXISTS {DATABASE}; {create}")).await?;
+        }
+
+        let marks = Self { link: quote_text(link), epoch: fastrand::u64(..) };
+        let Self { link, epoch } = &marks;
+        let rows: Vec<_> = (0..lanes).map(|lane| format!("({link}, {lane}, {VERSION}, {epoch})")).collect();
+        let claim = format!(
+            "BEGIN; UPDATE {DATABASE}.marks SET epoch = {epoch} WHERE link = {link}; \
+             INSERT INTO {DATABASE}.marks (link, lane, version, epoch) VALUES {} ON DUPLICATE KEY UPDATE epoch = {epoch}",
+            rows.join(", ")
+        );
+        connection.execute(claim).await?;
+        let newest = format!(
+            "SELECT version, next_offset, batch FROM {DATABASE}.marks WHERE link = {link} ORDER BY next_offset DESC LIMIT 1"
+        );
+        let (version, offset, batch): (u32, Option<u64>, Option<u64>) = connection.one(newest).await?;
+        if version > VERSION {
+            return Err(Fault::stop(
+                format!("a newer otter wrote the marks on {}", connection.url),
+                "upgrade this one",
+            ));
+        }
+        connection.execute("COMMIT").await?;
+        Ok((marks, offset.zip(batch).map(|(offset, batch)| Cursor { offset, batch })))
+    }
+
+    pub async fn exist(connection: &mut Connection, link: &str) -> Result<bool> {
+        let sql =
+            format!("SELECT 1 FROM {DATABASE}.state WHERE link = {} AND name LIKE 'table %' LIMIT 1", quote_text(link));
+        Ok(connection.first::<u8>(sql).await?.is_some())
+    }
+
+    /// With no cursor it only checks the fence. The counter makes the server log it all the same.
+    pub fn mark(&self, lane: usize, cursor: Option<Cursor>) -> Statement {
+        let Self { link, epoch } = self;
+        let place = cursor
+            .map(|Cursor { offset, batch }| format!(", next_offset = {offset}, batch = {batch}"))
+            .unwrap_or_default();
+        let sql = format!(
+            "UPDATE {DATABASE}.marks SET counter = counter + 1{place} WHERE link = {link} AND lane = {lane} AND epoch = {epoch}"
+        );
+        Statement { expect: Expect::Mark, ..sql.into() }
+    }
+
+    /// For a link that starts anew, perhaps on another topic.
+    pub fn forget_cursor(&self) -> Statement {
+        format!("UPDATE {DATABASE}.marks SET next_offset = NULL, batch = NULL WHERE link = {}", self.link).into()
+    }
+
+    /// Takes a lock that lasts as long as the connection, for statements that cannot share a transaction with a mark.
+    /// So it also waits for such a statement of a dead otter, which the server runs to its end.
+    pub async fn lock(&self, connection: &mut Connection) -> Result<()> {
+        let Self { link, epoch } = self;
+        if connection
+            .one::<Option<u8>>(format!("SELECT GET_LOCK(CONCAT('otter ', LEFT(SHA2({link}, 256), 40)), 10)"))
+            .await?
+            != Some(1)
+        {
+            return Err(Fault::retry("a statement of an earlier otter is still running on the target", "let it end"));
+        }
+        let is_ours = connection
+            .first::<u8>(format!("SELECT 1 FROM {DATABASE}.marks WHERE link = {link} AND epoch = {epoch}"))
+            .await?;
+        is_ours.map(drop).ok_or_else(Self::fenced)
+    }
+
+    pub fn fenced() -> Fault {
+        Fault::retry(
+            "another otter has taken over this sync on the target",
+            "give different syncs to one target different names",
+        )
+    }
+
+    pub async fn load_state(&self, connection: &mut Connection) -> Result<Vec<(String, String)>> {
+        connection.rows(format!("SELECT name, value FROM {DATABASE}.state WHERE link = {}", self.link)).await
+    }
+
+    /// `None` deletes the entry.
+    pub fn save_state(&self, name: &str, value: Option<&str>) -> Statement {
+        let (link, name) = (&self.link, quote_text(name));
+        match value.map(quote_text) {
+            Some(value) => {
+                format!("REPLACE INTO {DATABASE}.state (link, name, value) VALUES ({link}, {name}, {value})").into()
+            }
+            None => format!("DELETE FROM {DATABASE}.state WHERE link = {link} AND name = {name}").into(),
+        }
+    }
+
+    pub fn keep_skipped(&self, offset: u64, event: &str) -> Statement {
+        format!(
+            "INSERT INTO {DATABASE}.skipped (link, event_offset, event) VALUES ({}, {offset}, {})",
+            self.link,
+            quote_text(event)
+        )
+        .into()
+    }
+}

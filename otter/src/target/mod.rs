@@ -1,0 +1,124 @@
+//! The server that a sync writes to, and what its tables are like.
+
+pub mod checksum;
+pub mod ddl;
+pub mod marks;
+mod table;
+
+use std::collections::BTreeMap;
+
+use cdc_change::TableName;
+use cdc_config::MysqlUrl;
+use cdc_ddl::{ForeignKey, Table};
+use cdc_mysql::{Connection, quote_text};
+use cdc_program::{Fault, Result};
+pub use table::{Mapping, TargetColumn, TargetTable};
+
+/// Otter reorders rows within a transaction, so foreign keys are checked only where a cascade must run. The source
+/// has checked them all. The timeouts free the locks of an otter that is frozen, and end a wait between two of its own
+/// connections, which the server cannot see as a deadlock.
+const SETTINGS: &str = "SET @otter_apply = 1, foreign_key_checks = 0, innodb_lock_wait_timeout = 10, lock_wait_timeout = 60, \
+                        wait_timeout = 300 /*!50709 , range_optimizer_max_mem_size = 0 */";
+
+pub async fn connect(url: &MysqlUrl) -> Result<Connection> {
+    let mut connection = Connection::open(url).await?;
+    connection.execute(SETTINGS).await?;
+    // It takes no gap locks. A server that logs statements cannot run InnoDB writes at that level.
+    if connection.one("SELECT @@binlog_format <> 'STATEMENT' OR NOT @@log_bin").await? {
+        connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
+    }
+    Ok(connection)
+}
+
+/// The first of a server's URLs that takes writes.
+pub async fn connect_to_primary(urls: &[MysqlUrl]) -> Result<Connection> {
+    let mut faults = Vec::new();
+    for url in urls {
+        let open = async {
+            let mut connection = connect(url).await?;
+            // With one URL there is no choice, and a privileged account may write despite `read_only`.
+            if urls.len() > 1 && connection.is_read_only().await? {
+                return Err(Fault::retry(
+                    format!("{url} is read-only"),
+                    "make one of the target's servers the primary",
+                ));
+            }
+            Ok(connection)
+        };
+        match open.await {
+            Ok(connection) => return Ok(connection),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    Err(Fault::of_candidates(faults))
+}
+
+/// The foreign keys on the target that change a child's rows, by child.
+pub struct Cascades(BTreeMap<TableName, Vec<ForeignKey>>);
+
+pub fn cascading_keys(table: &Table) -> impl Iterator<Item = &ForeignKey> {
+    table.foreign_keys.iter().filter(|key| key.acts_on_delete || key.acts_on_update)
+}
+
+impl Cascades {
+    pub async fn load(connection: &mut Connection) -> Result<Self> {
+        let sql = "SELECT DISTINCT table_schema, table_name FROM information_schema.key_column_usage \
+                   WHERE referenced_table_name IS NOT NULL";
+        let children = connection.rows::<(String, String)>(sql).await?;
+        let mut cascades = Self(BTreeMap::new());
+        cascades
+            .refresh(connection, children.into_iter().map(|(database, table)| TableName { database, table }).collect())
+            .await?;
+        Ok(cascades)
+    }
+
+    /// Reads these tables again, and their children, which follow a parent's renaming. Returns the parents that
+    /// they had or have.
+    pub async fn refresh(&mut self, connection: &mut Connection, mut names: Vec<TableName>) -> Result<Vec<TableName>> {
+        let children = self.0.iter().filter(|(_, keys)| keys.iter().any(|key| names.contains(&key.parent)));
+        names.extend(children.map(|(child, _)| child.clone()).collect::<Vec<_>>());
+        let mut parents = Vec::new();
+        for name in names {
+            let keys: Vec<_> = connection.table(&name).await?.iter().flat_map(cascading_keys).cloned().collect();
+            parents.extend(self.0.remove(&name).iter().flatten().chain(&keys).map(|key| key.parent.clone()));
+            self.0.extend((!keys.is_empty()).then_some((name, keys)));
+        }
+        Ok(parents)
+    }
+
+    pub fn to_children_of<'a>(&'a self, parent: &'a TableName) -> impl Iterator<Item = &'a ForeignKey> {
+        self.0.values().flatten().filter(move |key| key.parent == *parent)
+    }
+}
+
+/// Whether a crash would leave some of a transaction's rows in it.
+pub fn lacks_transactions(table: &Table) -> bool {
+    !table.sequence
+        && matches!(
+            table.engine.as_str(),
+            "myisam" | "mrg_myisam" | "aria" | "memory" | "csv" | "archive" | "blackhole"
+        )
+}
+
+/// Refuses a table on which a change would not have exactly the source's effect.
+pub async fn check_writable(connection: &mut Connection, name: &TableName, table: &Table) -> Result<()> {
+    if lacks_transactions(table) {
+        let error =
+            format!("{name} on {} is a {} table, in which a crash would double rows", connection.url, table.engine);
+        return Err(Fault::stop(error, format!("run `ALTER TABLE {name} ENGINE = InnoDB` there")));
+    }
+    let sql = format!(
+        "SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {} \
+         AND LOWER(action_statement) NOT LIKE '%@otter\\_apply%'",
+        quote_text(&name.database),
+        quote_text(&name.table)
+    );
+    let Some(trigger) = connection.first::<String>(sql).await? else { return Ok(()) };
+    Err(Fault::stop(
+        format!(
+            "trigger `{trigger}` on {name} at {} would fire for rows that the source's triggers have already handled",
+            connection.url
+        ),
+        "drop it there, or wrap its body in `IF @otter_apply IS NULL THEN … END IF`",
+    ))
+}

@@ -1,0 +1,214 @@
+//! How one source table's rows go into its table on the target, worked out once for each definition.
+
+use cdc_change::{Column, ColumnKind, TableName, TableSchema};
+use cdc_ddl::{ForeignKey, Index, Table};
+use cdc_mysql::{Server, quote, quote_table};
+use cdc_program::{Fault, Result};
+
+/// What a sync asks for one table.
+pub struct Mapping<'a> {
+    pub name: TableName,
+    pub is_excluded: &'a (dyn Fn(&str) -> bool + Sync),
+    /// Other source tables go into it too.
+    pub is_shared: bool,
+}
+
+pub struct TargetColumn {
+    pub quoted: String,
+    pub kind: ColumnKind,
+    pub is_written: bool,
+}
+
+pub struct TargetTable {
+    pub source: TableSchema,
+    pub name: TableName,
+    pub quoted: String,
+    /// One for each of the source's.
+    pub columns: Vec<TargetColumn>,
+    /// `INSERT INTO t (…) VALUES `
+    pub insert: String,
+    /// Ends each inserted row: values for the excluded columns that need one.
+    pub fillers: String,
+    /// `None` if no unique key of the target is the source's key.
+    pub upsert: Option<String>,
+    /// The source's columns in the target's other unique keys.
+    pub unique_columns: Vec<usize>,
+    /// Two rows clash only if their keys have equal bytes.
+    pub is_simple: bool,
+    /// Deleting a row and inserting it anew would lose these.
+    pub has_own_columns: bool,
+    pub cascades_on_delete: bool,
+    /// The columns whose change cascades.
+    pub cascading_columns: Vec<usize>,
+    /// Every column has the source's very type, so no value can be cut.
+    pub is_identical: bool,
+    pub is_shared: bool,
+    pub packet_bytes_max: usize,
+}
+
+impl TargetTable {
+    pub fn new<'a>(
+        source: TableSchema,
+        mapping: Mapping<'_>,
+        target: &Table,
+        children: impl Iterator<Item = &'a ForeignKey>,
+        server: &Server,
+    ) -> Result<Self> {
+        let Mapping { name, is_excluded, is_shared } = mapping;
+        let (mut columns, mut is_identical) = (Vec::new(), true);
+        for (index, column) in source.columns.iter().enumerate() {
+            let there = if is_excluded(&column.name) { None } else { Some(counterpart(column, &name, target)?) };
+            if there.is_none() && source.key.contains(&index) {
+                return Err(Fault::stop(
+                    format!("`{}` is excluded, and is in the key of {name}", column.name),
+                    "take it out of `exclude_columns`",
+                ));
+            }
+            is_identical &= there.is_none_or(|there| there.declared == column.declared && there.kind == column.kind);
+            let is_written = there.is_some_and(|there| !there.generated);
+            columns.push(TargetColumn { quoted: quote(&column.name), kind: column.kind.clone(), is_written });
+        }
+
+        let in_source = |name: &str| {
+            let position = source.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
+            position.filter(|_| !is_excluded(name))
+        };
+        let own = || {
+            target
+                .columns
+                .iter()
+                .enumerate()
+                .filter(|(_, column)| !column.generated && in_source(&column.name).is_none())
+        };
+        let needy: Vec<_> =
+            own().filter(|(index, column)| is_excluded(&column.name) && !target.has_default(*index)).collect();
+        let written = || columns.iter().filter(|column| column.is_written).map(|column| column.quoted.clone());
+        let names: Vec<_> = written().chain(needy.iter().map(|(_, column)| quote(&column.name))).collect();
+
+        // `None` if a part is an expression or the target's own column, which any change may alter.
+        let parts =
+            |index: &Index| index.columns.iter().map(|part| in_source(part.as_deref()?)).collect::<Option<Vec<_>>>();
+        let is_key =
+            |parts: &Vec<usize>| parts.len() == source.key.len() && parts.iter().all(|part| source.key.contains(part));
+        let (keys, others): (Vec<_>, Vec<_>) = target
+            .indexes
+            .iter()
+            .filter(|index| index.unique)
+            .partition(|index| parts(index).as_ref().is_some_and(is_key));
+        let every_column = || (0..columns.len()).collect::<Vec<_>>();
+        let is_exact =
+            |column: &Column| !matches!(column.kind, ColumnKind::Text { .. } | ColumnKind::Float | ColumnKind::Double);
+        let is_simple =
+            others.is_empty() && source.key_columns().all(is_exact) && !keys.iter().any(|index| index.has_prefix);
+        // A virtual column need not be logged, so its key can change unseen.
+        let watched = |index: &&Index| parts(index).filter(|parts| parts.iter().all(|&part| columns[part].is_written));
+
+        let children: Vec<_> = children.collect();
+        let referenced = children.iter().filter(|key| key.acts_on_update).flat_map(|key| &key.parent_columns);
+        let quoted = quote_table(&name);
+        Ok(Self {
+            insert: format!("INSERT INTO {quoted} ({}) VALUES ", names.join(",")),
+            fillers: needy.iter().map(|(_, column)| format!(",{}", blank(&column.kind))).collect(),
+            upsert: (!keys.is_empty())
+                .then(|| upsert_clause(&quoted, &columns, &source.key, is_simple, server))
+                .flatten(),
+            unique_columns: others.iter().flat_map(|index| watched(index).unwrap_or_else(every_column)).collect(),
+            has_own_columns: own().next().is_some(),
+            cascades_on_delete: children.iter().any(|key| key.acts_on_delete),
+            cascading_columns: referenced.filter_map(|name| in_source(name)).collect(),
+            packet_bytes_max: server.packet_bytes_max,
+            source,
+            name,
+            quoted,
+            columns,
+            is_simple,
+            is_identical,
+            is_shared,
+        })
+    }
+}
+
+fn counterpart<'a>(column: &Column, name: &TableName, target: &'a Table) -> Result<&'a Column> {
+    let wanted = format!("`{} {}`", column.name, column.declared);
+    let Some(there) = target.column(&column.name).map(|index| &target.columns[index]) else {
+        return Err(Fault::stop(
+            format!("the target's {name} has no column {wanted}"),
+            "add it there, or list it in the sync's `exclude_columns`",
+        ));
+    };
+    if there.generated || holds(there, column) {
+        return Ok(there);
+    }
+    let error =
+        format!("the target's {name} has `{} {}`, which would change values of {wanted}", there.name, there.declared);
+    Err(Fault::stop(error, "give it the source's type there"))
+}
+
+/// Whether each value is either stored as it is or refused. Strict mode does not refuse rounding.
+fn holds(target: &Column, source: &Column) -> bool {
+    use ColumnKind::*;
+    // SHOW CREATE TABLE prints `?` for a character of four bytes.
+    let same_label =
+        |(a, b): (&String, &String)| a.chars().eq(b.chars().map(|c| if c.len_utf8() == 4 { '?' } else { c })) || a == b;
+    match (&target.kind, &source.kind) {
+        (Integer { .. } | Decimal { .. }, Integer { .. }) | (Bit { .. }, Bit { .. }) | (Double, Float) => true,
+        (Decimal { scale: kept, .. }, Decimal { scale: digits, .. })
+        | (Time { fraction: kept }, Time { fraction: digits })
+        | (DateTime { fraction: kept }, DateTime { fraction: digits } | Timestamp { fraction: digits })
+        | (Timestamp { fraction: kept }, Timestamp { fraction: digits }) => kept >= digits,
+        (Text { .. }, Text { .. }) => !target.declared.starts_with("char") || source.declared.starts_with("char"),
+        (Text { .. }, Json | Uuid | Inet4 | Inet6) | (Binary { padded_to: 0 }, Binary { .. }) => true,
+        (Enum { labels: kept }, Enum { labels }) | (Set { labels: kept }, Set { labels }) => {
+            kept.len() >= labels.len() && kept.iter().zip(labels).all(same_label)
+        }
+        (target, source) => target == source,
+    }
+}
+
+fn blank(kind: &ColumnKind) -> &'static str {
+    use ColumnKind::*;
+    match kind {
+        Text { .. } | Binary { .. } | Set { .. } => "''",
+        Enum { .. } => "1",
+        Json => "'null'",
+        Geometry => "POINT(0, 0)",
+        Vector => "x'00000000'",
+        Uuid | Inet6 => "x'00000000000000000000000000000000'",
+        Inet4 => "'0.0.0.0'",
+        _ => "0",
+    }
+}
+
+/// An upsert updates whichever row it clashes with. Where that could be another row than its own, the first assignment
+/// makes it fail instead, by setting a key column to NULL.
+fn upsert_clause(
+    table: &str,
+    columns: &[TargetColumn],
+    key: &[usize],
+    is_simple: bool,
+    server: &Server,
+) -> Option<String> {
+    let has_alias = !server.mariadb && server.version >= 80019;
+    let new = |column: &str| if has_alias { format!("`otter new`.{column}") } else { format!("VALUES({column})") };
+    let key_columns = || key.iter().map(|&index| &columns[index]);
+    if !key_columns().all(|column| column.is_written) {
+        return None;
+    }
+    let first = &key_columns().next()?.quoted;
+    let same = |TargetColumn { quoted, .. }: &TargetColumn| {
+        format!("CAST({table}.{quoted} AS BINARY) = CAST({} AS BINARY)", new(quoted))
+    };
+    let guard =
+        format!("{first} = IF({}, {table}.{first}, NULL)", key_columns().map(same).collect::<Vec<_>>().join(" AND "));
+    let others = columns.iter().enumerate().filter(|(index, column)| column.is_written && !key.contains(index));
+    let mut assignments: Vec<_> =
+        others.map(|(_, TargetColumn { quoted, .. })| format!("{quoted} = {}", new(quoted))).collect();
+    if !is_simple || assignments.is_empty() {
+        assignments.insert(0, guard);
+    }
+    Some(format!(
+        "{} ON DUPLICATE KEY UPDATE {}",
+        if has_alias { " AS `otter new`" } else { "" },
+        assignments.join(", ")
+    ))
+}

@@ -1,0 +1,142 @@
+//! What the programs say to each other.
+
+use std::collections::BTreeMap;
+
+use cdc_change::{Cursor, Patterns, SnapshotId, TableName};
+use cdc_program::Fault;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToPublisher {
+    /// The first message: where the topic ends, and the publisher's state there.
+    Opened {
+        end: Cursor,
+        state: BTreeMap<String, String>,
+    },
+    /// Everything before this offset is on disk.
+    Durable(u64),
+    /// Every snapshot that is asked for and not finished.
+    Snapshots(Vec<SnapshotJob>),
+    /// Answer once all that the source has committed by now is published.
+    Barrier(u64),
+    Failed(Fault),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromPublisher {
+    /// Answers this barrier and all before it.
+    Reached(u64),
+    SnapshotFinished(SnapshotId),
+    /// What keeps it from capturing, or `None` once it does.
+    Health(Option<Fault>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SnapshotRequest {
+    pub id: SnapshotId,
+    pub tables: Patterns,
+    /// The reader has these already. One is sent all the same if a foreign key cascades to it from one that is sent.
+    pub except: Vec<TableName>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SnapshotJob {
+    pub request: SnapshotRequest,
+    /// How far its subscription has acknowledged.
+    pub acknowledged: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToConsumer {
+    /// The first message. The broker closes the link when the controls change.
+    Opened(Controls),
+    /// Batches follow, from the one that holds this cursor.
+    Started(Cursor),
+    Failed(Fault),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromConsumer {
+    /// Asks for batches from this cursor, or else from the topic's end.
+    Start(Option<Cursor>),
+    Snapshot(SnapshotRequest),
+    /// Everything before the cursor is durable at the target, and the report describes it there.
+    Progress(Option<Cursor>, Report),
+}
+
+/// What an operator has told a consumer.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Controls {
+    pub paused: bool,
+    /// Rises each time that it is told to go on.
+    pub resumes: u64,
+    /// The offset of an event to leave out.
+    pub skip: Option<u64>,
+    /// The newest order to copy tables again. It is carried out once.
+    pub recopy: Option<Recopy>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Recopy {
+    pub id: u64,
+    /// `None` starts the whole sync anew, at the topic's end.
+    pub tables: Option<Patterns>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    Pause,
+    Resume,
+    Skip(u64),
+    Recopy(Recopy),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum Report {
+    Copying {
+        tables_left: usize,
+    },
+    /// `applied_us` is the source's commit time of the newest batch applied.
+    Following {
+        applied_us: i64,
+    },
+    Paused,
+    Retrying {
+        fault: Fault,
+    },
+    /// `offset` is the event at fault, if one is.
+    Stopped {
+        fault: Fault,
+        offset: Option<u64>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TopicStatus {
+    pub topic: String,
+    /// The offset that the next event will get.
+    pub end: u64,
+    /// Whether an erosa is connected.
+    pub capturing: bool,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SubscriptionStatus {
+    pub name: String,
+    /// Everything before this offset is acknowledged.
+    pub acknowledged: u64,
+    pub paused: bool,
+    /// The last word of the otter that reads it.
+    pub report: Option<Report>,
+    pub connected: bool,
+    pub topic: TopicStatus,
+}
+
+/// The answer to a barrier: all that the source had committed is before this offset.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Barrier {
+    pub offset: u64,
+}

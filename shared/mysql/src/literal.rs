@@ -1,0 +1,148 @@
+//! Cells as SQL literals that give the stored bytes back, on a [`crate::Connection`].
+
+use cdc_change::{Cell, Charset, ColumnKind, Damage, JsonDocument, ScalarType, TypedScalar, number_from_cell};
+
+const MALFORMED: Damage = Damage::Malformed("value");
+
+/// The connection reads UTF-8, in which no other character holds a quote's or a backslash's byte. So any bytes are
+/// safe between quotes once those two are escaped.
+#[inline]
+pub fn write_string(sql: &mut Vec<u8>, bytes: &[u8]) {
+    sql.push(b'\'');
+    let mut start = 0;
+    for special in memchr::memchr2_iter(b'\'', b'\\', bytes) {
+        sql.extend_from_slice(&bytes[start..special]);
+        sql.push(b'\\');
+        start = special;
+    }
+    sql.extend_from_slice(&bytes[start..]);
+    sql.push(b'\'');
+}
+
+/// An absent cell is the column's default.
+#[inline]
+pub fn write_literal(sql: &mut Vec<u8>, kind: &ColumnKind, cell: Cell<'_>) -> Result<(), Damage> {
+    let Cell::Value(bytes) = cell else {
+        sql.extend_from_slice(if cell == Cell::Null { b"NULL" } else { b"DEFAULT" });
+        return Ok(());
+    };
+    match kind {
+        ColumnKind::Integer { .. } | ColumnKind::Year | ColumnKind::Bit { .. } | ColumnKind::Decimal { .. } => {
+            number(sql, bytes)?
+        }
+        ColumnKind::Float => double(sql, f32::from_le_bytes(bytes.try_into().map_err(|_| MALFORMED)?).into()),
+        ColumnKind::Double => double(sql, f64::from_le_bytes(bytes.try_into().map_err(|_| MALFORMED)?)),
+        ColumnKind::Enum { .. } | ColumnKind::Set { .. } => {
+            sql.extend_from_slice(itoa::Buffer::new().format(number_from_cell(bytes)).as_bytes());
+        }
+        ColumnKind::Date
+        | ColumnKind::Time { .. }
+        | ColumnKind::DateTime { .. }
+        | ColumnKind::Timestamp { .. }
+        | ColumnKind::Uuid
+        | ColumnKind::Inet4
+        | ColumnKind::Inet6
+        | ColumnKind::Text { charset: Charset::Utf8mb4 } => write_string(sql, bytes),
+        ColumnKind::Text { charset } => introduced(sql, *charset, bytes),
+        ColumnKind::Binary { .. } | ColumnKind::Geometry | ColumnKind::Vector => {
+            introduced(sql, Charset::Binary, bytes)
+        }
+        ColumnKind::Json => {
+            let document = JsonDocument::read(bytes)?;
+            write_json(sql, |sql| write_string(sql, document.text), &document.typed)?;
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn number(sql: &mut Vec<u8>, digits: &[u8]) -> Result<(), Damage> {
+    let unsigned = digits.strip_prefix(b"-").unwrap_or(digits);
+    if unsigned.is_empty() || !unsigned.iter().all(|byte| byte.is_ascii_digit() || *byte == b'.') {
+        return Err(MALFORMED);
+    }
+    sql.extend_from_slice(digits);
+    Ok(())
+}
+
+/// With an exponent, or the server would read a DECIMAL.
+fn double(sql: &mut Vec<u8>, value: f64) {
+    let mut buffer = zmij::Buffer::new();
+    let text = buffer.format(value);
+    sql.extend_from_slice(text.as_bytes());
+    if !text.contains('e') {
+        sql.extend_from_slice(b"e0");
+    }
+}
+
+fn introduced(sql: &mut Vec<u8>, charset: Charset, bytes: &[u8]) {
+    sql.push(b'_');
+    sql.extend_from_slice(charset.name().as_bytes());
+    write_string(sql, bytes);
+}
+
+/// A document, whose text `write_text` gives as an expression.
+pub fn write_json(
+    sql: &mut Vec<u8>,
+    write_text: impl FnOnce(&mut Vec<u8>),
+    typed: &[TypedScalar],
+) -> Result<(), Damage> {
+    if typed.is_empty() {
+        write_text(sql);
+        return Ok(());
+    }
+    sql.extend_from_slice(b"JSON_REPLACE(");
+    write_text(sql);
+    for scalar in typed {
+        sql.push(b',');
+        write_string(sql, scalar.path.as_bytes());
+        sql.push(b',');
+        typed_scalar(sql, scalar)?;
+    }
+    sql.push(b')');
+    Ok(())
+}
+
+fn typed_scalar(sql: &mut Vec<u8>, TypedScalar { scalar_type, value, .. }: &TypedScalar) -> Result<(), Damage> {
+    let mut cast = |to: &str| {
+        sql.extend_from_slice(b"CAST(");
+        write_string(sql, value);
+        sql.extend_from_slice(format!(" AS {to})").as_bytes());
+    };
+    match scalar_type {
+        ScalarType::Double => {
+            double(sql, str::from_utf8(value).ok().and_then(|text| text.parse().ok()).ok_or(MALFORMED)?)
+        }
+        ScalarType::Decimal => {
+            let digits = |part: &[u8]| part.iter().filter(|byte| byte.is_ascii_digit()).count();
+            let scale = value.split(|&byte| byte == b'.').nth(1).map_or(0, digits);
+            cast(&format!("DECIMAL({},{scale})", digits(value).min(65)));
+        }
+        ScalarType::Unsigned => cast("UNSIGNED"),
+        ScalarType::Date => cast("DATE"),
+        ScalarType::Time => cast("TIME(6)"),
+        ScalarType::DateTime | ScalarType::Timestamp => cast("DATETIME(6)"),
+        ScalarType::Opaque(code) => {
+            // A literal gives the code of VARBINARY. Only a column gives another, so JSON_TABLE makes one up.
+            let (column, prefix) = match code {
+                16 => (format!("BIT({})", value.len() * 8), "0+0x"),
+                249 => ("TINYBLOB".to_owned(), "0x"),
+                250 => ("MEDIUMBLOB".to_owned(), "0x"),
+                251 => ("LONGBLOB".to_owned(), "0x"),
+                252 => ("BLOB".to_owned(), "0x"),
+                254 => (format!("BINARY({})", value.len()), "0x"),
+                _ => {
+                    introduced(sql, Charset::Binary, value);
+                    return Ok(());
+                }
+            };
+            let hex: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
+            let bytes = if value.is_empty() { "x''".to_owned() } else { format!("{prefix}{hex}") };
+            sql.extend(
+                format!("(SELECT v FROM JSON_TABLE(JSON_ARRAY({bytes}), '$[0]' COLUMNS (v {column} PATH '$')) t)")
+                    .bytes(),
+            );
+        }
+    }
+    Ok(())
+}
