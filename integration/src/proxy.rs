@@ -26,8 +26,8 @@ pub struct Proxy {
 #[derive(Default)]
 struct State {
     cuts: u64,
-    reply_bytes: u64,
-    freeze_at_reply_bytes: Option<u64>,
+    bytes_passed: u64,
+    freeze_at_bytes: Option<u64>,
     /// The end of the next request that gets no reply.
     doomed_request: Option<&'static str>,
     replies_dropped: u64,
@@ -35,7 +35,7 @@ struct State {
 
 impl State {
     fn is_frozen(&self) -> bool {
-        self.freeze_at_reply_bytes.is_some_and(|limit| self.reply_bytes >= limit)
+        self.freeze_at_bytes.is_some_and(|limit| self.bytes_passed >= limit)
     }
 }
 
@@ -66,9 +66,9 @@ impl Proxy {
         self.freeze_after(0);
     }
 
-    /// Freezes once the server has sent this much more.
-    pub fn freeze_after(&self, reply_bytes: u64) {
-        self.state.send_modify(|state| state.freeze_at_reply_bytes = Some(state.reply_bytes + reply_bytes));
+    /// Freezes once this much more has passed, in either direction.
+    pub fn freeze_after(&self, more_bytes: u64) {
+        self.state.send_modify(|state| state.freeze_at_bytes = Some(state.bytes_passed + more_bytes));
     }
 
     pub async fn frozen(&self) {
@@ -76,7 +76,7 @@ impl Proxy {
     }
 
     pub fn thaw(&self) {
-        self.state.send_modify(|state| state.freeze_at_reply_bytes = None);
+        self.state.send_modify(|state| state.freeze_at_bytes = None);
     }
 
     /// Lets the server carry out the next request that has this ending, then closes that connection in place of the
@@ -87,9 +87,9 @@ impl Proxy {
         self.until("the proxy drops a reply", move |state| state.replies_dropped > dropped_before)
     }
 
-    /// How much the server has sent through it.
-    pub fn reply_bytes(&self) -> u64 {
-        self.state.borrow().reply_bytes
+    /// In both directions together.
+    pub fn bytes_passed(&self) -> u64 {
+        self.state.borrow().bytes_passed
     }
 
     async fn until(&self, what: &str, holds: impl FnMut(&State) -> bool) {
@@ -135,6 +135,7 @@ async fn relay(mut client: TcpStream, server: SocketAddr, state: &watch::Sender<
             if state.send_if_modified(|state| state.doomed_request.take_if(ends_request).is_some()) {
                 return Ok(Some(request.to_vec()));
             }
+            state.send_modify(|state| state.bytes_passed += length as u64);
             to_server.write_all(request).await?;
         }
         io::Result::Ok(None)
@@ -143,7 +144,7 @@ async fn relay(mut client: TcpStream, server: SocketAddr, state: &watch::Sender<
         let mut buffer = vec![0; BUFFER_BYTES];
         while let length @ 1.. = from_server.read(&mut buffer).await? {
             reach(state, |state| !state.is_frozen()).await;
-            state.send_modify(|state| state.reply_bytes += length as u64);
+            state.send_modify(|state| state.bytes_passed += length as u64);
             to_client.write_all(&buffer[..length]).await?;
         }
         io::Result::Ok(None)

@@ -59,7 +59,7 @@ async fn demo() {
             "insert" => text("after"),
             "update" => format!("{} → {}", text("before"), text("after")),
             "delete" => text("before"),
-            _ => text("sql"),
+            _ => event["sql"].as_str().unwrap_or_default().to_owned(),
         };
         show(&format!("offset {:<3} {op:<7}{change}", text("offset")));
     }

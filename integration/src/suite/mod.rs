@@ -7,6 +7,7 @@ mod program;
 use std::{
     collections::BTreeMap,
     fs,
+    net::SocketAddr,
     path::PathBuf,
     process::{Command, ExitStatus},
     thread,
@@ -35,7 +36,7 @@ pub struct Suite {
     pub broker: Broker,
     /// How long a sync may take to catch up.
     pub patience: Duration,
-    _port: Port,
+    port: Port,
     folder: Folder,
 }
 
@@ -44,8 +45,7 @@ impl Suite {
     pub fn new(sections: &str) -> Self {
         let port = Port::reserve();
         let broker = Broker::at(port.address());
-        let suite =
-            Self { daemons: BTreeMap::new(), broker, patience: PATIENCE, _port: port, folder: Folder::create() };
+        let suite = Self { daemons: BTreeMap::new(), broker, patience: PATIENCE, port, folder: Folder::create() };
         suite.configure(sections);
         suite
     }
@@ -76,6 +76,10 @@ impl Suite {
 
     pub fn config_path(&self) -> PathBuf {
         self.folder.join("cdc.toml")
+    }
+
+    pub fn broker_address(&self) -> SocketAddr {
+        self.port.address()
     }
 
     /// The broker's `data_dir`.

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use fastrand::Rng;
-use integration::{Flavor, Pipeline, Program, Proxy, SYNC, Suite, TOPIC, inserts};
+use integration::{Background, Flavor, Pipeline, Program, Proxy, SYNC, Suite, TOPIC, inserts};
 
 use crate::{bank, flavors, has_id, ids};
 
@@ -133,6 +133,13 @@ async fn a_torn_log_tail_is_captured_again() {
     assert_eq!(ids(&pipeline.suite.broker.consume_through("all", has_id(3)).await), [1, 2, 3]);
 }
 
+fn erosa_publishing_through(proxy: &Proxy, suite: &Suite) -> Background {
+    let direct = fs::read_to_string(suite.config_path()).unwrap();
+    let proxied = direct.replace(suite.broker.url(), &format!("http://{}", proxy.address()));
+    fs::write(suite.config_path().with_file_name("proxied.toml"), proxied).unwrap();
+    Background::start(suite.command(Program::Erosa, &["run", "-c", "proxied.toml"]))
+}
+
 #[tokio::test]
 async fn a_transaction_larger_than_a_batch_arrives_whole_and_once_though_erosa_dies_inside_it() {
     const ROWS: u64 = 20_000;
@@ -145,15 +152,23 @@ async fn a_transaction_larger_than_a_batch_arrives_whole_and_once_though_erosa_d
         pipeline.start().await;
         pipeline.suite.subscribe("all", "shop.heap").await;
 
-        proxy.freeze_after(ROWS * ROW_BYTES * 2 / 3);
+        // First it dies while it reads the transaction.
+        proxy.freeze_after(ROWS * ROW_BYTES / 2);
         let rows = inserts("shop.heap", ROWS as usize, &format!("n, RPAD('', {ROW_BYTES}, MD5(n))"));
         pipeline.source.sql(&format!("BEGIN; {rows}; COMMIT")).await;
         proxy.frozen().await;
-        let mut events = pipeline.suite.broker.consume_through("all", has_id(0)).await;
         pipeline.suite.kill(Program::Erosa);
+        proxy.thaw();
+
+        // Then with part of it published.
+        let to_broker = Proxy::to(pipeline.suite.broker_address()).await;
+        to_broker.freeze_after(ROWS * ROW_BYTES * 2 / 3);
+        let erosa = erosa_publishing_through(&to_broker, &pipeline.suite);
+        to_broker.frozen().await;
+        let mut events = pipeline.suite.broker.consume_through("all", has_id(0)).await;
+        drop((erosa, to_broker));
         assert_eq!(pipeline.target.value::<u64>("SELECT COUNT(*) FROM shop.heap").await, 0, "half is visible");
 
-        proxy.thaw();
         pipeline.suite.start(Program::Erosa).await;
         pipeline.assert_converges().await;
         events.extend(pipeline.suite.broker.consume_through("all", has_id(ROWS - 1)).await);

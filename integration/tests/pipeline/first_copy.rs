@@ -171,14 +171,14 @@ async fn assert_copy_resumes_after_killing(victim: Program) {
     for flavor in flavors() {
         let (mut pipeline, proxy) = held_in_the_middle(flavor).await;
         pipeline.suite.kill(victim);
-        let (read_before, written_before) = (proxy.reply_bytes(), rows_written(&pipeline.target).await);
+        let (read_before, written_before) = (proxy.bytes_passed(), rows_written(&pipeline.target).await);
         pipeline.source.sql("UPDATE shop.large SET k = -1 WHERE id % 10000 = 0").await;
         proxy.thaw();
         pipeline.suite.start(victim).await;
         pipeline.suite.wait(SYNC).await;
 
         let (read, written) =
-            (proxy.reply_bytes() - read_before, rows_written(&pipeline.target).await - written_before);
+            (proxy.bytes_passed() - read_before, rows_written(&pipeline.target).await - written_before);
         assert!(read < (LARGE_ROWS * LARGE_ROW_BYTES) as u64, "the whole table was read again: {read} bytes");
         assert!(written < LARGE_ROWS, "the whole table was written again: {written} rows");
         pipeline.assert_converges().await;
