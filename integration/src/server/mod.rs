@@ -52,6 +52,10 @@ impl Server {
             options
                 .extend(["--loose-mysqlx=OFF", "--gtid-mode=OFF", "--enforce-gtid-consistency=OFF"].map(String::from));
         }
+        if flavor == Flavor::Mysql57 {
+            // conda-forge's build does not find its error messages by itself.
+            options.push(format!("--lc-messages-dir={}", mysqld.with_file_name("../share/mysql").display()));
+        }
         options.extend(extra_options.iter().map(|option| option.to_string()));
 
         let server = Self { process: Mutex::new(None), flavor, mysqld, options, port, folder };
