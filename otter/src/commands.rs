@@ -119,8 +119,7 @@ impl<'a> Summary<'a> {
             }
             None => State::Retrying,
         };
-        // An otter that retries lets go of the link between its tries.
-        if status.connected || (state == State::Retrying && summary.fault.is_some()) {
+        if status.connected {
             summary.state = state;
         }
         summary

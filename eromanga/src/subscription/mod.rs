@@ -4,7 +4,10 @@ mod ledger;
 mod pull;
 mod store;
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use cdc_change::{Cursor, SnapshotId};
 use cdc_link::{Command, Controls, Report, SnapshotJob, SnapshotRequest, SubscriptionStatus};
@@ -14,6 +17,9 @@ pub use store::{Definition, Store, Stored};
 use tokio::sync::watch;
 
 use crate::topic::Topic;
+
+/// An otter that retries lets go of its link for less than this.
+const BETWEEN_TRIES_MAX: Duration = Duration::from_secs(5);
 
 pub struct Subscription {
     pub name: String,
@@ -34,6 +40,7 @@ pub struct Subscription {
 struct Progress {
     acknowledged: u64,
     report: Option<Report>,
+    reported_at: Instant,
 }
 
 impl Subscription {
@@ -49,15 +56,21 @@ impl Subscription {
             stored: Mutex::new(Some(stored.clone())),
             store: store.clone(),
             ledger: Mutex::new(Ledger::new(cursor)),
-            progress: watch::Sender::new(Progress { acknowledged: cursor.offset, report: None }),
+            progress: watch::Sender::new(Progress {
+                acknowledged: cursor.offset,
+                report: None,
+                reported_at: Instant::now(),
+            }),
         };
         subscription.offer_snapshot(None, Some(&stored));
         Ok(Arc::new(subscription))
     }
 
     pub fn status(&self) -> SubscriptionStatus {
-        let Progress { acknowledged, report } = self.progress.borrow().clone();
-        let (paused, connected) = (self.controls.borrow().paused, self.reading.try_lock().is_err());
+        let Progress { acknowledged, report, reported_at } = self.progress.borrow().clone();
+        let is_between_tries =
+            matches!(report, Some(Report::Retrying { .. })) && reported_at.elapsed() < BETWEEN_TRIES_MAX;
+        let (paused, connected) = (self.controls.borrow().paused, is_between_tries || self.reading.try_lock().is_err());
         SubscriptionStatus {
             name: self.name.clone(),
             acknowledged,
@@ -82,7 +95,7 @@ impl Subscription {
         // One step, so that no one sees the new cursor beside the old report.
         self.progress.send_modify(|progress| {
             progress.acknowledged = cursor.map_or(progress.acknowledged, |cursor| cursor.offset);
-            progress.report = Some(report);
+            (progress.report, progress.reported_at) = (Some(report), Instant::now());
         });
         cursor.map_or(Ok(()), |cursor| self.move_cursor(cursor))
     }

@@ -66,19 +66,16 @@ impl<'a> Query<'a> {
 
     /// `None` for an ALTER that MariaDB logs as it starts or is rolled back. It is logged again if it commits.
     fn settings(&self) -> Parsed<Option<DdlSettings>> {
-        const NO_FOREIGN_KEY_CHECKS: u32 = 1 << 26;
         const MARIADB_EXPLICIT_DEFAULTS: u32 = 1 << 24;
         const ALTER_STARTS_OR_ROLLS_BACK: u8 = 2 | 8;
         let Format { mariadb, server_version, .. } = self.format;
         let time_us = i64::from(self.time_s) * 1_000_000;
-        let mut settings =
-            DdlSettings { mariadb, server_version, time_us, foreign_key_checks: true, ..DdlSettings::default() };
+        let mut settings = DdlSettings { mariadb, server_version, time_us, ..DdlSettings::default() };
         let mut rest = Bytes(self.variables);
         while !rest.is_empty() {
             match rest.u8()? {
                 0 => {
                     let flags = rest.u32()?;
-                    settings.foreign_key_checks = flags & NO_FOREIGN_KEY_CHECKS == 0;
                     if mariadb && server_version >= 101_001 {
                         settings.explicit_defaults_for_timestamp = Some(flags & MARIADB_EXPLICIT_DEFAULTS != 0);
                     }

@@ -116,7 +116,7 @@ fn fit(name: &TableName, table: &Table, map: &TableMap) -> Result<TableSchema, S
     // A functional index on MySQL, and a long unique key on MariaDB, is a hidden column at the end.
     let hidden_most: usize =
         table.indexes.iter().map(|index| index.columns.iter().filter(|part| part.is_none()).count()).sum();
-    let hashes_most = table.indexes.iter().filter(|index| index.unique && !index.primary).count();
+    let hashes_most = table.indexes.iter().filter(|index| index.hashed).count();
     let is_hash = |column: &MappedColumn| {
         column.storage == Storage::Integer { bytes: 8 }
             && column.name.as_ref().is_none_or(|name| name.starts_with("DB_ROW_HASH_"))

@@ -211,7 +211,7 @@ impl Job {
         Ok(Some(match &self.progress.stage {
             Stage::Chunks { after } => {
                 let captured = Arc::new(history.captured(name, table)?);
-                Read::Chunk { captured, table: table.clone(), after: after.clone(), rows: self.chunk_rows }
+                Read::Chunk { captured, table: Box::new(table.clone()), after: after.clone(), rows: self.chunk_rows }
             }
             _ if self.reads_in_chunks(name, history) => {
                 history.captured(name, table).map(|_| Read::Definition(name.clone()))?

@@ -25,8 +25,7 @@ pub enum Read {
     Definition(TableName),
     Chunk {
         captured: Arc<Captured>,
-        table: Table,
-        after: Option<Vec<u8>>,
+        table: Box<Table>, after: Option<Vec<u8>>,
         rows: u32,
     },
     /// Opens a read view of these tables, to be read whole while the stream waits.
@@ -77,7 +76,7 @@ impl Read {
 
     /// Other engines have no read views, so their tables stay locked while they are read, as any SELECT has it.
     pub fn must_be_pinned(&self) -> bool {
-        matches!(self, Self::View(tables) if tables.iter().any(|(_, table)| !matches!(table.engine.as_str(), "innodb" | "")))
+        matches!(self, Self::View(tables) if tables.iter().any(|(_, table)| table.sequence || !matches!(table.engine.as_str(), "innodb" | "")))
     }
 }
 

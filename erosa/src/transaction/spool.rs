@@ -5,7 +5,7 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
 
-use cdc_change::{Ddl, Op, Rows};
+use cdc_change::{Ddl, Op, Rows, TableName};
 
 use crate::schema::Captured;
 
@@ -37,6 +37,10 @@ impl Spool {
     /// A place to roll back to.
     pub fn length(&self) -> u64 {
         self.file_bytes + self.memory.len() as u64
+    }
+
+    pub fn table_names(&self) -> impl Iterator<Item = &TableName> {
+        self.tables.iter().map(|table| &table.schema.name)
     }
 
     pub fn roll_back_to(&mut self, length: u64) {

@@ -23,7 +23,7 @@ impl Assembler {
             Statement::XaStart(_) => (current.is_block, current.is_xa) = (true, true),
             Statement::Commit | Statement::XaCommit { one_phase: true, .. } => return Ok(true),
             Statement::Rollback => {
-                current.spool.clear();
+                self.roll_back_to(0)?;
                 return Ok(true);
             }
             Statement::Savepoint(name) => {
@@ -34,7 +34,8 @@ impl Assembler {
                 // A savepoint from before the transaction's first write may not be logged.
                 let kept = current.savepoints.iter().position(|(other, _)| *other == name).map_or(0, |index| index + 1);
                 current.savepoints.truncate(kept);
-                current.spool.roll_back_to(current.savepoints.last().map_or(0, |(_, length)| *length));
+                let length = current.savepoints.last().map_or(0, |(_, length)| *length);
+                self.roll_back_to(length)?;
             }
             Statement::XaCommit { xid, .. } => return self.commit_prepared(xid).map(|()| true),
             Statement::XaRollback(xid) => {
@@ -54,6 +55,19 @@ impl Assembler {
             }
         }
         Ok(!self.current.is_block)
+    }
+
+    /// Row format logs the writes that outlive a rollback by themselves. Other formats may leave them in here.
+    fn roll_back_to(&mut self, length: u64) -> Result<(), Obstacle> {
+        let (spool, known) = (&mut self.current.spool, &self.history.catalog.tables);
+        let lasting =
+            spool.table_names().filter(|name| known.get(name).is_some_and(|table| table.lacks_transactions()));
+        let tables: Vec<_> = lasting.cloned().collect();
+        if !tables.is_empty() && spool.length() > length {
+            return Err(Obstacle::Statement { tables, why: "a rollback was logged over tables without transactions" });
+        }
+        spool.roll_back_to(length);
+        Ok(())
     }
 
     fn define(&mut self, ddl: &cdc_ddl::Ddl, query: &Query<'_>, settings: DdlSettings) -> Result<(), Obstacle> {

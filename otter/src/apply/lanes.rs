@@ -118,7 +118,7 @@ impl Lanes {
 
     /// Closes the connections that are not in use, before the server does.
     pub fn rest(&mut self) {
-        if self.is_idle() {
+        if !self.is_open {
             self.idle.iter_mut().for_each(|lane| lane.connection = None);
         }
     }

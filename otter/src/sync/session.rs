@@ -7,6 +7,7 @@ use cdc_config::{Config, Sync};
 use cdc_link::{Controls, Frame, FromConsumer, Report, SnapshotRequest, ToConsumer};
 use cdc_mysql::Connection;
 use cdc_program::{Fault, Result};
+use tokio::time::Instant;
 
 use super::{
     BrokerLink, Caution,
@@ -107,6 +108,7 @@ impl<'a> Session<'a> {
     }
 
     pub async fn follow(&mut self) -> Result<Infallible, Failure> {
+        let mut rest_at = Instant::now() + REST_AFTER;
         loop {
             while !self.intake.is_full()
                 && let Some(frame) = self.link.try_receive()?
@@ -122,7 +124,8 @@ impl<'a> Session<'a> {
                     biased;
                     landed = self.lanes.land() => landed?,
                     frame = self.link.receive(), if !self.intake.is_full() => self.take(frame?)?,
-                    () = tokio::time::sleep(REST_AFTER) => {
+                    () = tokio::time::sleep_until(rest_at) => {
+                        rest_at = Instant::now() + REST_AFTER;
                         self.lanes.rest();
                         self.connection.execute("DO 0").await?;
                     }

@@ -5,7 +5,7 @@ use cdc_config::{MysqlUrl, Renames};
 use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::Result;
 
-use super::{lacks_transactions, marks::Marks};
+use super::marks::Marks;
 
 /// The modes that change how a statement is read, and that have the same bits on every server: REAL_AS_FLOAT,
 /// PIPES_AS_CONCAT, ANSI_QUOTES, IGNORE_SPACE, and NO_AUTO_VALUE_ON_ZERO to ERROR_FOR_DIVISION_BY_ZERO.
@@ -110,7 +110,7 @@ impl DdlConnection {
 
     /// Exactly-once apply needs transactions, so a table that otter makes is InnoDB's whatever it is at the source.
     pub async fn make_transactional(&mut self, name: &TableName) -> Result<()> {
-        if self.0.table(name).await?.is_some_and(|table| lacks_transactions(&table)) {
+        if self.0.table(name).await?.is_some_and(|table| table.lacks_transactions() && !table.sequence) {
             self.run_printed(
                 format!("ALTER TABLE {} ENGINE = InnoDB, ROW_FORMAT = DEFAULT", quote_table(name)).as_bytes(),
             )

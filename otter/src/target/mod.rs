@@ -91,18 +91,9 @@ impl Cascades {
     }
 }
 
-/// Whether a crash would leave some of a transaction's rows in it.
-pub fn lacks_transactions(table: &Table) -> bool {
-    !table.sequence
-        && matches!(
-            table.engine.as_str(),
-            "myisam" | "mrg_myisam" | "aria" | "memory" | "csv" | "archive" | "blackhole"
-        )
-}
-
 /// Refuses a table on which a change would not have exactly the source's effect.
 pub async fn check_writable(connection: &mut Connection, name: &TableName, table: &Table) -> Result<()> {
-    if lacks_transactions(table) {
+    if table.lacks_transactions() && !table.sequence {
         let error =
             format!("{name} on {} is a {} table, in which a crash would double rows", connection.url, table.engine);
         return Err(Fault::stop(error, format!("run `ALTER TABLE {name} ENGINE = InnoDB` there")));

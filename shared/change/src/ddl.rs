@@ -88,7 +88,6 @@ pub struct DdlSettings {
     /// When the statement began, in microseconds since 1970.
     pub time_us: i64,
     pub sql_mode: u64,
-    pub foreign_key_checks: bool,
     /// Collation numbers of the client's character set, the connection and the server.
     pub collations: Option<[u16; 3]>,
     pub default_collation_for_utf8mb4: Option<u16>,

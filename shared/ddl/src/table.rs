@@ -148,6 +148,11 @@ impl Table {
             || self.detail(column).is_some_and(|detail| detail.has_default || detail.auto_increment)
     }
 
+    /// Whether its writes outlive a rollback.
+    pub fn lacks_transactions(&self) -> bool {
+        matches!(self.engine.as_str(), "myisam" | "mrg_myisam" | "aria" | "memory" | "csv" | "archive" | "blackhole")
+    }
+
     /// Whether a `?` in the column's labels could stand for a character that SHOW CREATE TABLE cannot print.
     pub fn labels_may_be_spoilt(&self, column: usize) -> bool {
         let Some(ColumnKind::Enum { labels } | ColumnKind::Set { labels }) = self.columns.get(column).map(|c| &c.kind)

@@ -105,14 +105,14 @@ pub struct Renderer {
 impl Renderer {
     /// Events before `from` are left out.
     pub fn new(style: Style, selection: Selection, from: Cursor) -> Self {
-        fn walk(writer: impl Writer, selection: Selection) -> Box<dyn Walk> {
-            Box::new(Walker { writer, selection, schemas: SchemaCache::default() })
+        fn walk(writer: impl Writer, style: Style, selection: Selection) -> Box<dyn Walk> {
+            Box::new(Walker { writer, style, selection, schemas: SchemaCache::default() })
         }
         let walk = match style.format {
-            Format::Native => walk(Native::new(style), selection),
-            Format::Debezium => walk(Debezium::new(style), selection),
-            Format::Canal => walk(Canal::new(style), selection),
-            Format::Maxwell => walk(Maxwell::new(style), selection),
+            Format::Native => walk(Native::new(style), style, selection),
+            Format::Debezium => walk(Debezium::new(style), style, selection),
+            Format::Canal => walk(Canal::new(style), style, selection),
+            Format::Maxwell => walk(Maxwell::new(style), style, selection),
         };
         let backlog = Backlog {
             json: Vec::new(),
@@ -157,6 +157,7 @@ trait Walk: Send {
 
 struct Walker<W: Writer> {
     writer: W,
+    style: Style,
     selection: Selection,
     /// `None` for a table that is not selected.
     schemas: SchemaCache<Option<W::Table>>,
@@ -208,6 +209,14 @@ impl<W: Writer> Walk for Walker<W> {
                         SnapshotStep::TableEnd { table } => Notice::TableEnd(table),
                         SnapshotStep::End => Notice::SnapshotEnd,
                     }
+                }
+                // No other format can say this, and silence would hide a loss, so all get the native event.
+                Entry::Gap(reason) if offset >= backlog.scanned.offset => {
+                    backlog.add(header, offset, EventKind { is_row: false, in_transaction: false }, |out| {
+                        Native::new(self.style).gap(out, offset, header.time_us, reason);
+                        Ok(())
+                    })?;
+                    continue;
                 }
                 Entry::Ddl(_) | Entry::Snapshot(..) | Entry::Captures(_) | Entry::Gap(_) => continue,
             };

@@ -161,7 +161,8 @@ impl Connection {
 
     /// Bytes, because a binary column's default is printed as it is.
     pub async fn create_table_sql(&mut self, name: &TableName) -> Result<Option<Vec<u8>>> {
-        self.show_create(format!("TABLE {}", quote_table(name))).await
+        let Some(create) = self.show_create(format!("TABLE {}", quote_table(name))).await? else { return Ok(None) };
+        self.mend_labels(name, create).await.map(Some)
     }
 
     pub async fn create_database_sql(&mut self, name: &str) -> Result<Option<String>> {

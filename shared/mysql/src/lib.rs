@@ -2,6 +2,7 @@
 
 mod connection;
 mod error;
+mod labels;
 mod literal;
 
 use cdc_change::{Charset, DdlSettings, TableName};

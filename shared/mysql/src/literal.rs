@@ -121,28 +121,39 @@ fn typed_scalar(sql: &mut Vec<u8>, TypedScalar { scalar_type, value, .. }: &Type
         ScalarType::Unsigned => cast("UNSIGNED"),
         ScalarType::Date => cast("DATE"),
         ScalarType::Time => cast("TIME(6)"),
-        ScalarType::DateTime | ScalarType::Timestamp => cast("DATETIME(6)"),
+        ScalarType::DateTime => cast("DATETIME(6)"),
+        ScalarType::Timestamp => {
+            // Servers without JSON_TABLE pass over the comments, and get a DATETIME of the same text.
+            sql.extend(format!("/*!80004 {THROUGH_COLUMN} */ CAST(").bytes());
+            write_string(sql, value);
+            sql.extend(format!(" AS DATETIME(6)) /*!80004 {} */", through_column_end("TIMESTAMP(6)")).bytes());
+        }
         ScalarType::Opaque(code) => {
-            // A literal gives the code of VARBINARY. Only a column gives another, so JSON_TABLE makes one up.
-            let (column, prefix) = match code {
-                16 => (format!("BIT({})", value.len() * 8), "0+0x"),
-                249 => ("TINYBLOB".to_owned(), "0x"),
-                250 => ("MEDIUMBLOB".to_owned(), "0x"),
-                251 => ("LONGBLOB".to_owned(), "0x"),
-                252 => ("BLOB".to_owned(), "0x"),
-                254 => (format!("BINARY({})", value.len()), "0x"),
-                _ => {
-                    introduced(sql, Charset::Binary, value);
-                    return Ok(());
-                }
+            let column = match code {
+                16 => format!("BIT({})", value.len() * 8),
+                249 => "TINYBLOB".to_owned(),
+                250 => "MEDIUMBLOB".to_owned(),
+                251 => "LONGBLOB".to_owned(),
+                252 => "BLOB".to_owned(),
+                254 => format!("BINARY({})", value.len()),
+                _ => String::new(),
             };
             let hex: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
-            let bytes = if value.is_empty() { "x''".to_owned() } else { format!("{prefix}{hex}") };
-            sql.extend(
-                format!("(SELECT v FROM JSON_TABLE(JSON_ARRAY({bytes}), '$[0]' COLUMNS (v {column} PATH '$')) t)")
-                    .bytes(),
-            );
+            let bytes = format!("{}x'{hex}'", if *code == 16 { "0 + " } else { "" });
+            let typed = if column.is_empty() {
+                bytes
+            } else {
+                format!("{THROUGH_COLUMN}{bytes}{}", through_column_end(&column))
+            };
+            sql.extend(typed.bytes());
         }
     }
     Ok(())
+}
+
+/// Some of JSON's types come only from a column and from no literal, so JSON_TABLE makes up a column.
+const THROUGH_COLUMN: &str = "(SELECT CAST(v AS JSON) FROM JSON_TABLE(JSON_ARRAY(";
+
+fn through_column_end(column_type: &str) -> String {
+    format!("), '$[0]' COLUMNS (v {column_type} PATH '$')) t)")
 }
