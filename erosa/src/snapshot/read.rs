@@ -25,7 +25,8 @@ pub enum Read {
     Definition(TableName),
     Chunk {
         captured: Arc<Captured>,
-        table: Box<Table>, after: Option<Vec<u8>>,
+        table: Box<Table>,
+        after: Option<Vec<u8>>,
         rows: u32,
     },
     /// Opens a read view of these tables, to be read whole while the stream waits.

@@ -110,7 +110,7 @@ fn expression(column: &Column) -> String {
         ColumnKind::Enum { .. } | ColumnKind::Set { .. } | ColumnKind::Bit { .. } => {
             format!("CAST({name} AS UNSIGNED)")
         }
-        ColumnKind::Json => format!("{name}, {}", json::TRUE_STRINGS_SQL.replace("{}", &name)),
+        ColumnKind::Json => format!("{name}, {}", json::true_strings_sql(&name)),
         _ => name,
     }
 }

@@ -140,7 +140,9 @@ impl Lanes {
         let (url, before) = (self.url.clone(), self.last_commit.replace(last_commit));
         let run = async move {
             if lane.connection.is_none() {
-                lane.connection = Some(target::connect(&url).await?);
+                let connection = lane.connection.insert(target::connect(&url).await?);
+                // The text is still taken as UTF-8, but the server's lexer no longer decodes each character of it.
+                connection.execute("SET character_set_client = binary").await?;
             }
             let connection = lane.connection.as_mut().expect("it was just opened");
             run_statements(connection, early).await?;

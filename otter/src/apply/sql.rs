@@ -6,8 +6,8 @@ use cdc_mysql::{Connection, write_literal, write_string};
 use super::{Expect, Statement};
 use crate::target::{TargetColumn, TargetTable};
 
-/// Past these a statement gains nothing, and only takes more of the server's memory.
-const STATEMENT_BYTES: usize = 256 << 10;
+/// Past these a statement gains nothing, and its parse tree outgrows the processor's cache.
+const STATEMENT_BYTES: usize = 48 << 10;
 const DELETE_KEYS_MAX: usize = 2000;
 /// In a row that does not fit in a packet, values from this size on are sent ahead in variables.
 const LARGE_VALUE_BYTES: usize = 16 << 10;
@@ -184,7 +184,7 @@ impl<'a> Sql<'a> {
     /// Escaping can double a value, and a condition can hold it twice.
     #[inline]
     fn weigh(&mut self, row_bytes: usize) {
-        self.is_giant = 4 * row_bytes + STATEMENT_BYTES > self.table.packet_bytes_max;
+        self.is_giant = 4 * row_bytes + 2 * STATEMENT_BYTES > self.table.packet_bytes_max;
     }
 
     #[inline]

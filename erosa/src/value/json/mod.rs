@@ -10,7 +10,7 @@ pub use binary::from_binary;
 use cdc_change::{JsonDocument, ScalarType, TypedScalar};
 pub use diff::from_diffs;
 use path::Leg;
-pub use text::{TRUE_STRINGS_SQL, from_text};
+pub use text::{from_text, true_strings_sql};
 
 use crate::binlog::{Parsed, Unreadable};
 

@@ -9,19 +9,26 @@ use foldhash::HashSet;
 use super::{MALFORMED, Writer, path};
 use crate::{binlog::Parsed, value::Scratch};
 
-/// With a column for `{}`: NULL if every string in the document is real, or else the paths of those that are.
-pub const TRUE_STRINGS_SQL: &str =
-    "IF({} = CAST(CAST({} AS CHAR) AS JSON), NULL, IFNULL(JSON_SEARCH({}, 'all', '%'), '[]'))";
+/// NULL if every string in the column's document is real, or else the paths of those that are.
+pub fn true_strings_sql(column: &str) -> String {
+    // Older servers print two control characters unescaped, and would refuse their own text.
+    let text = format!("REPLACE(REPLACE(CAST({column} AS CHAR), '\n', ' '), '\x1f', ' ')");
+    format!("IF({column} = CAST({text} AS JSON), NULL, IFNULL(JSON_SEARCH({column}, 'all', '%'), '[]'))")
+}
 
 pub fn from_text<'a>(text: &[u8], true_strings: Option<&[u8]>, scratch: &'a mut Scratch) -> Parsed<&'a [u8]> {
     let paths = |listed: &[u8]| {
-        let one = || serde_json::from_slice(listed).map(|path| vec![path]);
-        let paths: Vec<String> = serde_json::from_slice(listed).or_else(|_| one()).map_err(|_| MALFORMED)?;
+        let paths: Vec<String> = parse_printed(listed).or_else(|_| parse_printed(listed).map(|path| vec![path]))?;
         paths.iter().map(|path| path::normalize(path)).collect::<Parsed<_>>()
     };
     let mut reader = Reader { rest: text, true_strings: true_strings.map(paths).transpose()? };
     reader.value(scratch.json.begin(text.len()))?;
     Ok(scratch.json.finish(&mut scratch.text))
+}
+
+fn parse_printed<T: serde::de::DeserializeOwned>(text: &[u8]) -> Parsed<T> {
+    let escaped = || String::from_utf8_lossy(text).replace('\n', "\\n").replace('\x1f', "\\u001f");
+    serde_json::from_slice(text).or_else(|_| serde_json::from_str(&escaped())).map_err(|_| MALFORMED)
 }
 
 struct Reader<'a> {
@@ -72,10 +79,8 @@ impl Reader<'_> {
         while *self.rest.get(end).ok_or(MALFORMED)? != b'"' {
             end += if self.rest[end] == b'\\' { 2 } else { 1 };
         }
-        // MySQL breaks long base64 into lines, without escaping the breaks.
-        let token: Vec<u8> = self.rest[..=end].iter().copied().filter(|&byte| byte != b'\n').collect();
-        self.rest = &self.rest[end + 1..];
-        serde_json::from_slice(&token).map_err(|_| MALFORMED)
+        let token = self.rest.split_off(..=end).ok_or(MALFORMED)?;
+        parse_printed(token)
     }
 }
 
