@@ -1,22 +1,13 @@
 //! The broker's side of erosa's link.
 
-use std::time::Duration;
-
 use cdc_link::{Frame, FromPublisher, Link, ToPublisher};
 use cdc_program::Result;
-use tokio::{
-    task::block_in_place,
-    time::{Instant, timeout_at},
-};
+use tokio::task::block_in_place;
 
 use crate::{broker::Broker, log::Appender, topic::Topic};
 
 /// Bounds what one fsync covers, and so how long a reader waits for the first of it.
-const GROUP_BYTES_MAX: usize = 4 << 20;
-/// A batch this large means a backlog. More is then on its way, and is worth a short wait, as each fsync has a cost of
-/// its own. A small batch never waits.
-const BACKLOG_BYTES: usize = 128 << 10;
-const LINGER_MAX: Duration = Duration::from_millis(10);
+const GROUP_BYTES_MAX: usize = 8 << 20;
 
 type PublisherLink = Link<FromPublisher, ToPublisher>;
 
@@ -49,16 +40,11 @@ async fn take_batches(broker: &Broker, topic: &Topic, appender: &mut Appender, l
             frame = link.receive() => frame.map(Some),
         };
 
-        let (mut group, mut group_bytes, deadline) = (Vec::new(), 0, Instant::now() + LINGER_MAX);
+        let (mut group, mut group_bytes) = (Vec::new(), 0);
         while let Ok(Some(Frame::Batch(batch))) = frame {
-            let is_backlog = batch.bytes().len() >= BACKLOG_BYTES;
             group_bytes += batch.bytes().len();
             group.push(batch);
-            frame = match group_bytes {
-                GROUP_BYTES_MAX.. => Ok(None),
-                _ if is_backlog => timeout_at(deadline, link.receive()).await.ok().transpose(),
-                _ => link.try_receive(),
-            };
+            frame = if group_bytes < GROUP_BYTES_MAX { link.try_receive() } else { Ok(None) };
         }
         if !group.is_empty() {
             link.send(&ToPublisher::Durable(block_in_place(|| appender.append(group))?.offset));

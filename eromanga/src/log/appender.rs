@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
+    fs::{File, OpenOptions},
     io,
     os::unix::fs::FileExt,
     path::Path,
@@ -17,7 +17,6 @@ use tokio::sync::watch;
 use super::{
     Log,
     segment::{self, ReadError, Scan},
-    writer::{Writer, open_or_create},
 };
 use crate::record::{self, disk_fault};
 
@@ -54,11 +53,16 @@ pub struct Appender {
     log: Arc<Log>,
     folded: Folded,
     segment: u64,
-    file: Writer,
+    file: File,
     length: u64,
     synced: File,
     /// A failed append may have left bytes past `length`.
     has_debris: bool,
+}
+
+fn open_or_create(path: &Path) -> Result<File> {
+    let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path);
+    file.and_then(|file| record::sync_parent(path).map(|()| file)).map_err(disk_fault(path))
 }
 
 pub fn recover(folder: &Path) -> Result<(Arc<Log>, Appender)> {
@@ -83,14 +87,14 @@ pub fn recover(folder: &Path) -> Result<(Arc<Log>, Appender)> {
     };
 
     let segment = folded.end.offset;
-    let file = Writer::open(&segment::path(folder, segment))?;
+    let file = open_or_create(&segment::path(folder, segment))?;
     if segments.last() != Some(&segment) {
         segments.push(segment);
     }
     let synced = open_or_create(&folder.join(SYNCED_FILE))?;
     let length = replay(Scan::open(folder, segment, 0)?, &mut folded, synced_length(&synced, segment))?;
     // What a killed broker wrote may still be only in the page cache.
-    file.cut(length).map_err(disk_fault(folder))?;
+    file.set_len(length).and_then(|()| file.sync_data()).map_err(disk_fault(folder))?;
 
     let end = watch::Sender::new(folded.end);
     let log = Arc::new(Log { folder: folder.into(), segments: Mutex::new(segments), recent: Mutex::default(), end });
@@ -152,18 +156,31 @@ impl Appender {
             end = batch.header().end();
         }
         if self.has_debris {
-            self.file.cut(self.length).map_err(disk_fault(&self.log.folder))?;
+            self.file
+                .set_len(self.length)
+                .and_then(|()| self.file.sync_data())
+                .map_err(disk_fault(&self.log.folder))?;
         }
         if self.length >= SEGMENT_BYTES {
             self.begin_segment()?;
         }
         self.has_debris = true;
-        let written = self.note_synced(self.length).and_then(|()| self.file.append(&batches, self.length));
-        self.length = written.map_err(|error| disk_fault(&self.log.folder)(error))?;
+        self.length = self.write(&batches).map_err(|error| disk_fault(&self.log.folder)(error))?;
         self.has_debris = false;
         batches.iter().for_each(|batch| self.folded.take_in(batch).expect("it was checked above"));
         self.log.show(batches, end);
         Ok(end)
+    }
+
+    fn write(&self, batches: &[Batch]) -> io::Result<u64> {
+        self.note_synced(self.length)?;
+        let mut length = self.length;
+        for batch in batches {
+            self.file.write_all_at(batch.bytes(), length)?;
+            length += batch.bytes().len() as u64;
+        }
+        self.file.sync_data()?;
+        Ok(length)
     }
 
     fn note_synced(&self, length: u64) -> io::Result<()> {
@@ -173,7 +190,7 @@ impl Appender {
     fn begin_segment(&mut self) -> Result<()> {
         record::write(&self.log.folder.join(STATE_FILE), &self.folded)?;
         let segment = self.folded.end.offset;
-        self.file = Writer::open(&segment::path(&self.log.folder, segment))?;
+        self.file = open_or_create(&segment::path(&self.log.folder, segment))?;
         (self.segment, self.length) = (segment, 0);
         self.log.segments.lock().expect("no holder panics").push(segment);
         Ok(())

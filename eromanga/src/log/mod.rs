@@ -9,7 +9,6 @@
 mod appender;
 mod reader;
 mod segment;
-mod writer;
 
 use std::{
     collections::VecDeque,
@@ -24,7 +23,7 @@ pub use reader::{Place, Reader};
 use tokio::sync::watch;
 
 /// The newest batches stay in memory for readers that keep up.
-const RECENT_BYTES_MAX: usize = 16 << 20;
+const RECENT_BYTES_MAX: usize = 8 << 20;
 
 /// The reading side, which any number of tasks share.
 pub struct Log {

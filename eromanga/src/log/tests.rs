@@ -81,20 +81,3 @@ fn a_batch_that_follows_another_writers_is_refused() {
     assert!(appender.append(vec![second.finish(2, 0, &[])]).is_err());
     assert!(appender.append(vec![second.finish(3, 0, &[])]).is_err());
 }
-
-#[tokio::test]
-async fn a_backlog_reads_back_whole_from_any_place_in_a_block() {
-    let folder = filled(1);
-    let (_, mut appender) = Log::open(folder.path()).unwrap();
-    let mut builder = BatchBuilder::new(appender.end());
-    let batches = [300_001, 17, 400_003].map(|length| {
-        builder.push(&Entry::Gap("x".repeat(length)));
-        builder.finish(fastrand::u64(..), 0, &[])
-    });
-    appender.append(batches.to_vec()).unwrap();
-    let (log, _) = Log::open(folder.path()).unwrap();
-    let mut reader = Reader::new(&log, batches[0].header().start);
-    for batch in batches {
-        assert_eq!(reader.next().await.unwrap().bytes(), batch.bytes());
-    }
-}

@@ -10,6 +10,7 @@ mod lifecycle;
 mod logins;
 mod mistakes;
 mod occupied_target;
+mod sources;
 mod status;
 mod subscriptions;
 mod tail;
