@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
     sync::mpsc,
     thread::JoinHandle,
@@ -11,7 +11,7 @@ use std::{
 use cdc_change::{Batch, BatchBuilder, Cursor, Patterns};
 use cdc_config::{MysqlUrl, Start};
 use cdc_format::{Format, Limit, Renderer, Selection, Style};
-use cdc_program::{Fault, Result};
+use cdc_program::{Fault, Result, print};
 use futures_util::FutureExt;
 
 use crate::{
@@ -35,25 +35,39 @@ pub struct DumpOptions {
 
 /// Reads the files in turn, as one binlog.
 pub async fn dump_files(paths: &[PathBuf], options: DumpOptions) -> Result<()> {
-    let history = History::new(Scope { tables: options.tables, allows_unnamed: true, ..Scope::default() });
-    let assembler = Assembler::new(history, Resume::default(), String::new(), Position::default());
-    let mut follower =
-        Follower { events: EventStream::new(Framing::File, Position::default(), false), assembler, topic: None };
-    let mut printer = Printer::start(options.format);
+    let (mut follower, mut printer) = (file_follower(options.tables), Printer::start(options.format, print));
     let mut outcome = Ok(());
     for path in paths {
         if outcome.is_ok() && printer.is_wanted {
-            outcome = dump_file(path, &mut follower, &mut printer).await;
+            outcome = match File::open(path) {
+                Ok(file) => dump_file(path, file, &mut follower, &mut printer).await,
+                Err(error) => Err(unreadable(path, &error)),
+            };
         }
     }
     printer.finish().and(outcome)
 }
 
-async fn dump_file(path: &Path, follower: &mut Follower, printer: &mut Printer) -> Result<()> {
-    let unreadable = |error| {
-        Fault::reconfigure(format!("cannot read {}: {error}", path.display()), "name a binlog file that you may read")
-    };
-    let mut file = File::open(path).map_err(unreadable)?;
+/// For fuzzing: dumps a file named `input`, and discards the output.
+#[doc(hidden)]
+pub fn dump_bytes(file: &[u8], format: Format) -> Result<()> {
+    let mut printer = Printer::start(format, |_| Ok(true));
+    let outcome = dump_file(Path::new("input"), file, &mut file_follower(None), &mut printer).now_or_never();
+    printer.finish().and(outcome.expect("only a server is waited for"))
+}
+
+fn file_follower(tables: Option<Patterns>) -> Follower {
+    let history = History::new(Scope { tables, allows_unnamed: true, ..Scope::default() });
+    let assembler = Assembler::new(history, Resume::default(), String::new(), Position::default());
+    Follower { events: EventStream::new(Framing::File, Position::default(), false), assembler, topic: None }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Fault {
+    Fault::reconfigure(format!("cannot read {}: {error}", path.display()), "name a binlog file that you may read")
+}
+
+async fn dump_file(path: &Path, mut file: impl Read, follower: &mut Follower, printer: &mut Printer) -> Result<()> {
+    let unreadable = |error| unreadable(path, &error);
     let mut magic = Vec::new();
     (&mut file).take(MAGIC.len() as u64).read_to_end(&mut magic).map_err(unreadable)?;
     if magic != MAGIC {
@@ -101,7 +115,7 @@ pub async fn dump_server(url: &MysqlUrl, start: &Start, until: Until, options: D
     let assembler = Assembler::new(history, resume, source.identity.clone(), source.end().await?);
     let mut follower = Follower { events, assembler, topic: None };
 
-    let mut printer = Printer::start(options.format);
+    let mut printer = Printer::start(options.format, print);
     let follow = async {
         while printer.is_wanted {
             match follower.step()? {
@@ -135,7 +149,8 @@ struct Printer {
 }
 
 impl Printer {
-    fn start(format: Format) -> Self {
+    /// `output` returns whether more is wanted.
+    fn start(format: Format, output: fn(&[u8]) -> Result<bool>) -> Self {
         let (batches, to_print) = mpsc::sync_channel::<Batch>(4);
         let thread = std::thread::spawn(move || {
             let mut renderer =
@@ -144,7 +159,7 @@ impl Printer {
                 renderer
                     .feed(&batch)
                     .map_err(|damage| Fault::stop(damage.to_string(), "read another copy of this binlog"))?;
-                if !cdc_program::print(renderer.take(Limit::Events(u64::MAX)).json)? {
+                if !output(renderer.take(Limit::Events(u64::MAX)).json)? {
                     break;
                 }
             }

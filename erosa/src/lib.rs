@@ -13,5 +13,5 @@ mod transaction;
 mod value;
 
 pub use capture::{assume, capture, skip};
-pub use dump::{DumpOptions, dump_files, dump_server};
+pub use dump::{DumpOptions, dump_bytes, dump_files, dump_server};
 pub use source::Until;
