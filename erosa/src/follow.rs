@@ -5,7 +5,7 @@ use cdc_program::{Fault, Result};
 
 use crate::{
     binlog::stream::{EventStream, Next},
-    schema::Unbound,
+    schema::{Exposure, Unbound},
     source::Place,
     transaction::{Assembler, Obstacle},
 };
@@ -79,6 +79,13 @@ impl Follower {
                 Fault::stop(format!("{why}, so the changes to {tables} are not known"), fix)
             }
             Obstacle::UnreadableStatement(why) => Fault::stop(format!("a statement cannot be read: {why}"), way_on),
+            Obstacle::Exposure(exposure) => {
+                let Exposure { excluded, published } = *exposure;
+                Fault::stop(
+                    format!("a statement would let the excluded column {excluded} be published as {published}"),
+                    format!("add \"{published}\" to `exclude_columns`, or else take {excluded} out of it"),
+                )
+            }
             Obstacle::MissingPrepare(xid) => Fault::stop(
                 format!("XA transaction {xid} commits, and its rows are in no binlog that was read"),
                 way_on,

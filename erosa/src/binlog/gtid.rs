@@ -184,6 +184,17 @@ impl GtidSet {
                 .all(|(&domain, &(server, number))| self.contains(&Gtid::Mariadb { domain, server, number }))
     }
 
+    /// Whether a MariaDB server has all of this set, given the last transaction that it has from each server.
+    pub fn is_in_mariadb_history(&self, lasts: &[Self]) -> bool {
+        self.mysql.is_empty()
+            && self.mariadb.iter().all(|(domain, &(server, number))| {
+                lasts
+                    .iter()
+                    .filter_map(|last| last.mariadb.get(domain))
+                    .any(|last| last.0 == server && last.1 >= number)
+            })
+    }
+
     /// The set as MySQL's dump command takes it.
     pub fn sids(&self) -> Vec<Sid<'static>> {
         let sid = |((uuid, tag), ranges): (&Origin, &Vec<(u64, u64)>)| {

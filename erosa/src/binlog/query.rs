@@ -16,6 +16,8 @@ pub struct Query<'a> {
     pub thread_id: u32,
     pub database: &'a [u8],
     pub sql: Cow<'a, [u8]>,
+    /// A server without atomic DDL logs such a statement with its error.
+    pub failed_halfway: bool,
     time_s: u32,
     format: Format,
     variables: &'a [u8],
@@ -25,7 +27,7 @@ impl<'a> Query<'a> {
     #[inline]
     pub fn read(event: &Event<'a>) -> Parsed<Self> {
         let mut body = Bytes(event.body);
-        let (thread_id, _, database_length, _, variables_length) =
+        let (thread_id, _, database_length, error, variables_length) =
             (body.u32()?, body.u32()?, body.u8()?, body.u16()?, body.u16()?);
         if event.header.kind == kind::EXECUTE_LOAD_QUERY {
             body.take(13)?;
@@ -37,7 +39,18 @@ impl<'a> Query<'a> {
             sql = Cow::Owned(Vec::new());
             inflate(body, sql.to_mut())?;
         }
-        Ok(Self { thread_id, database, sql, time_s: event.header.time_s, format: event.format, variables })
+        // A DROP TABLE that names a missing table has still dropped all the others.
+        const UNKNOWN_TABLE: u16 = 1051;
+        let failed_halfway = !matches!(error, 0 | UNKNOWN_TABLE);
+        Ok(Self {
+            thread_id,
+            database,
+            sql,
+            failed_halfway,
+            time_s: event.header.time_s,
+            format: event.format,
+            variables,
+        })
     }
 
     /// What the statement does. BEGIN, which is most of them, comes without settings. Inside a

@@ -2,6 +2,7 @@
 
 use cdc_change::{Entry, TableName};
 use cdc_config::{Config, Start};
+use cdc_ddl::{Catalog, Session, Statement, Table};
 use cdc_link::{BrokerClient, FromPublisher};
 use cdc_program::{Fault, Result};
 
@@ -54,10 +55,25 @@ pub async fn assume(config: &Config, topic: &str, name: &TableName, create: Opti
     let mut amendment = Amendment::open(config, topic).await?;
     let connection = &mut amendment.source.connection;
     let table = match create {
-        Some(create) => Some(connection.parse_table(name, create.as_bytes())?),
+        Some(create) => {
+            Some(created_table(&create, &connection.server.session(&name.database), &amendment.history.catalog)?)
+        }
         None => connection.table(name).await?,
     };
     let missing = || Fault::reconfigure(format!("the server has no table {name}"), "give its definition with --create");
     amendment.history.define(name, Some(table.ok_or_else(missing)?));
     amendment.publish().await
+}
+
+/// Unlike a server, a person leaves out what the database's defaults supply.
+fn created_table(create: &str, session: &Session, known: &Catalog) -> Result<Table> {
+    let mut catalog = Catalog { databases: known.databases.clone(), ..Catalog::default() };
+    let lost = match cdc_ddl::parse(create.as_bytes(), session) {
+        Statement::Ddl(ddl) => catalog.apply(&ddl).lost.pop().map(|(_, why)| why),
+        _ => None,
+    };
+    catalog.tables.into_values().next().ok_or_else(|| {
+        let why = lost.unwrap_or_else(|| "it is no CREATE TABLE".to_owned());
+        Fault::reconfigure(format!("--create cannot be read: {why}"), "give one CREATE TABLE with all of its columns")
+    })
 }

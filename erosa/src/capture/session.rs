@@ -16,7 +16,7 @@ use crate::{
     schema::History,
     snapshot::Snapshots,
     source::{Dump, Place, Source, Until, preflight},
-    transaction::Assembler,
+    transaction::{Assembler, Piece, Resume},
 };
 
 /// Why a session gives way to the next at once.
@@ -107,7 +107,8 @@ async fn connect(
         Some((resume, _)) => {
             history.load(&mut source, &resume.place).await?;
             outlet.announce(&server.capture);
-            resume
+            // These may have rows in the tables that are captured now.
+            Resume { prepared_without_rows: Default::default(), ..resume }
         }
         None => {
             let resume = checkpoint::begin_at(&server.start, &mut source, &mut history).await?;
@@ -180,8 +181,8 @@ impl Session {
         loop {
             let Follower { events, assembler, topic } = &mut stream.follower;
             let (origin, file) = (topic.as_deref().unwrap_or_default(), &events.position().file);
-            match assembler.current.pack(&mut stream.outlet.batch, origin, file, |piece| self.snapshots.observe(piece))
-            {
+            let observe = |piece: &Piece<'_>| self.snapshots.observe(piece, &assembler.history.catalog);
+            match assembler.current.pack(&mut stream.outlet.batch, origin, file, observe) {
                 Ok(true) => break,
                 Ok(false) => stream.flush().await,
                 Err(obstacle) => return Err(stream.follower.fault(obstacle)),

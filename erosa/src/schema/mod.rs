@@ -6,6 +6,7 @@
 //! server, and believed only if the binlog holds no later DDL on that table.
 
 mod binding;
+mod exposure;
 mod lookup;
 
 use std::{
@@ -17,6 +18,7 @@ pub use binding::{Captured, Unbound};
 use cdc_change::{DdlEffect, Patterns, StateChange, TableName};
 use cdc_config::ColumnPatterns;
 use cdc_ddl::{Catalog, Ddl, Table};
+pub use exposure::Exposure;
 use foldhash::HashMap;
 
 use crate::source::LaterDdl;

@@ -1,11 +1,12 @@
 //! One subscription's snapshot: how far it has come, and what to read next.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
 use cdc_change::{DdlEffect, RowChange, SnapshotId, StateChange, TableName};
+use cdc_ddl::Catalog;
 use cdc_link::SnapshotRequest;
 use cdc_program::Result;
 use serde::{Deserialize, Serialize};
@@ -153,7 +154,7 @@ impl Job {
     }
 
     /// True if the change makes the current table begin again.
-    pub fn observe(&mut self, piece: &Piece<'_>) -> bool {
+    pub fn observe(&mut self, piece: &Piece<'_>, catalog: &Catalog) -> bool {
         let unfinished = self.plan.get(self.progress.table..).unwrap_or_default();
         let Some(current) = unfinished.first() else { return false };
         match piece {
@@ -162,8 +163,10 @@ impl Job {
                 let moves_in_part = |change: RowChange| {
                     change.alters(&table.schema.key) && !change.after().is_some_and(|row| row.is_whole())
                 };
-                let is_in_chunks = matches!(self.progress.stage, Stage::Chunks { .. }) && table.schema.name == *current;
-                let restarts = is_in_chunks && rows.changes().flatten().any(moves_in_part);
+                // So may one that a cascade moves, and it has no change at all.
+                let restarts = matches!(self.progress.stage, Stage::Chunks { .. })
+                    && ((table.schema.name == *current && rows.changes().flatten().any(moves_in_part))
+                        || order::moves_rows_of(current, catalog, &table.schema, rows));
                 if restarts {
                     self.set_stage(Stage::Before { whole: true });
                 }
@@ -171,6 +174,7 @@ impl Job {
             }
             Piece::Ddl(ddl) => {
                 let (restarts, touched) = (ddl.effect.touches(current), ddl.effect.tables());
+                let has_parents = touched.iter().any(|table| !order::cascades_to(table, catalog).is_empty());
                 let moves_rows = touched.len() > 1 && !matches!(ddl.effect, DdlEffect::DropTables(_));
                 // Rows that were not yet sent are now under another name.
                 if moves_rows && unfinished.iter().any(|table| touched.contains(&table)) {
@@ -179,12 +183,24 @@ impl Job {
                     self.plan.extend(new);
                     self.unsaved[0] = true;
                 }
+                let restarts = (has_parents && self.put_parents_first(catalog)) || restarts;
                 if restarts {
                     self.set_stage(Stage::Before { whole: false });
                 }
                 restarts
             }
         }
+    }
+
+    /// A new cascading key puts its child after its parent, even if the child was sent. True if another table is next.
+    fn put_parents_first(&mut self, catalog: &Catalog) -> bool {
+        let unfinished = self.plan.split_off(self.progress.table);
+        let waiting: BTreeSet<_> = unfinished.iter().collect();
+        let is_sent = |table: &&TableName| self.request.tables.covers(table) && !waiting.contains(table);
+        let sent: Vec<_> = catalog.tables.keys().filter(is_sent).cloned().collect();
+        self.plan.extend(order::parents_first([&unfinished[..], &sent].concat(), &sent, catalog));
+        self.unsaved[0] = true;
+        self.plan.get(self.progress.table) != unfinished.first()
     }
 
     pub fn reads_in_chunks(&self, name: &TableName, history: &History) -> bool {

@@ -24,6 +24,7 @@ mod window;
 use std::{collections::BTreeMap, time::Duration};
 
 use cdc_change::{Entry, Op, Rows, SnapshotId, SnapshotStep, TableName};
+use cdc_ddl::Catalog;
 use cdc_link::{FromPublisher, SnapshotJob};
 use cdc_program::{Recovery, Result};
 use job::{Job, Stage};
@@ -99,12 +100,12 @@ impl Snapshots {
     }
 
     /// Shows the snapshots a change that is being published.
-    pub fn observe(&mut self, piece: &Piece<'_>) {
+    pub fn observe(&mut self, piece: &Piece<'_>, catalog: &Catalog) {
         if let Some(attempt) = &mut self.attempt {
             attempt.window.observe(piece);
         }
         for job in self.jobs.values_mut() {
-            if job.observe(piece)
+            if job.observe(piece, catalog)
                 && let Some(attempt) = self.attempt.as_mut().filter(|attempt| attempt.job == job.id())
             {
                 attempt.window.upset();

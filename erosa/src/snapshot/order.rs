@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use cdc_change::TableName;
+use cdc_change::{Op, Rows, TableName, TableSchema};
 use cdc_ddl::{Catalog, ForeignKey};
 
 /// Every foreign key through which a change can cascade down to `table`.
@@ -21,6 +21,36 @@ pub fn cascades_to<'a>(table: &TableName, catalog: &'a Catalog) -> Vec<&'a Forei
         }
     }
     keys
+}
+
+/// Whether these changes to the table of `schema` may cascade through `key`.
+pub fn sets_off(key: &ForeignKey, schema: &TableSchema, rows: &Rows<'_>) -> bool {
+    if !rows.cascades || key.parent != schema.name {
+        return false;
+    }
+    match rows.op {
+        Op::Insert => false,
+        Op::Delete => key.acts_on_delete,
+        Op::Update => {
+            let is_referenced = |index: &usize| is_among(&schema.columns[*index].name, &key.parent_columns);
+            let columns: Vec<_> = (0..schema.columns.len()).filter(is_referenced).collect();
+            key.acts_on_update && rows.changes().flatten().any(|change| change.alters(&columns))
+        }
+    }
+}
+
+/// Whether these changes to the table of `schema` may cascade into the key of `child`, and so move its rows.
+pub fn moves_rows_of(child: &TableName, catalog: &Catalog, schema: &TableSchema, rows: &Rows<'_>) -> bool {
+    let Some(table) = catalog.tables.get(child).filter(|_| rows.op == Op::Update) else { return false };
+    let writes_key = |key: &ForeignKey| {
+        key.acts_on_update && table.schema(child).key_columns().any(|column| is_among(&column.name, &key.columns))
+    };
+    cascades_to(child, catalog).into_iter().any(|key| sets_off(key, schema, rows))
+        && table.foreign_keys.iter().any(writes_key)
+}
+
+fn is_among(column: &str, columns: &[String]) -> bool {
+    columns.iter().any(|other| other.to_lowercase() == column.to_lowercase())
 }
 
 fn ancestors<'a>(table: &TableName, catalog: &'a Catalog) -> BTreeSet<&'a TableName> {

@@ -57,7 +57,9 @@ impl<'a> Selection<'a> {
             .transpose()
             .map_err(crate::capture::unreadable_state)?
             .unwrap_or_default();
-        let order: Vec<_> = schema.key_columns().map(|column| format!("t.{}", quote(&column.name))).collect();
+        // An alias would not do, as a table that is locked must go by the name that it was locked under.
+        let table = quote_table(&schema.name);
+        let order: Vec<_> = schema.key_columns().map(|column| format!("{table}.{}", quote(&column.name))).collect();
         clauses.extend(format!(" ORDER BY {} LIMIT {rows}", order.join(", ")).bytes());
         let mut selection = Self::begin(connection, schema, &clauses).await?;
         let mut chunk = selection.gather(CHUNK_BYTES_MAX).await?;
@@ -72,9 +74,8 @@ impl<'a> Selection<'a> {
 
     async fn begin(connection: &'a mut Connection, schema: &'a TableSchema, clauses: &[u8]) -> Result<Self> {
         let expressions: Vec<_> = schema.columns.iter().map(expression).collect();
-        let sql =
-            [format!("SELECT {} FROM {} t", expressions.join(", "), quote_table(&schema.name)).as_bytes(), clauses]
-                .concat();
+        let sql = [format!("SELECT {} FROM {}", expressions.join(", "), quote_table(&schema.name)).as_bytes(), clauses]
+            .concat();
         let url = connection.url.clone();
         let result = connection.driver.query_iter(sql).await.map_err(|error| fault_of(&url, &error))?;
         Ok(Self { result, schema, url, scratch: Scratch::default() })

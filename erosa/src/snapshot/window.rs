@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use cdc_change::{Cell, DdlEffect, Op, Row, RowChange, RowWriter, Rows, TableName, TableSchema};
+use cdc_change::{Cell, DdlEffect, Row, RowChange, RowWriter, TableName, TableSchema};
 use cdc_ddl::{Catalog, ForeignKey};
 use foldhash::HashMap;
 
@@ -97,7 +97,8 @@ impl Window {
             Piece::Rows(..) if self.is_upset || self.rows == RowPolicy::Ignore => {}
             Piece::Rows(table, rows) => {
                 let is_watched = self.tables.iter().flatten().any(|name| *name == table.schema.name);
-                if (is_watched && self.rows == RowPolicy::Upset) || self.may_cascade(&table.schema, rows) {
+                let may_cascade = || self.cascades.iter().any(|key| order::sets_off(key, &table.schema, rows));
+                if (is_watched && self.rows == RowPolicy::Upset) || may_cascade() {
                     self.calls_for_pin = true;
                     self.upset();
                 } else if is_watched {
@@ -105,21 +106,6 @@ impl Window {
                 }
             }
         }
-    }
-
-    fn may_cascade(&self, schema: &TableSchema, rows: &Rows<'_>) -> bool {
-        let acts = |key: &ForeignKey| match rows.op {
-            Op::Insert => false,
-            Op::Delete => key.acts_on_delete,
-            Op::Update => {
-                let is_referenced =
-                    |name: &str| key.parent_columns.iter().any(|other| other.to_lowercase() == name.to_lowercase());
-                let columns: Vec<_> =
-                    (0..schema.columns.len()).filter(|&index| is_referenced(&schema.columns[index].name)).collect();
-                key.acts_on_update && rows.changes().flatten().any(|change| change.alters(&columns))
-            }
-        };
-        rows.cascades && self.cascades.iter().any(|key| key.parent == schema.name && acts(key))
     }
 
     fn note(&mut self, schema: &TableSchema, change: RowChange<'_>) {

@@ -107,14 +107,10 @@ impl Source {
         if self.is_mariadb() && place.server == self.identity {
             return Ok(());
         }
-        let mut known = self.executed().await?;
-        if !self.is_mariadb() && !known.covers(&place.gtids) {
-            // What is in the binlog and still committing is not yet among the executed.
-            known.add_all(&self.place_at_end().await?.gtids);
-        }
-        if known.covers(&place.gtids) {
+        if self.has_all(&place.gtids).await? {
             return Ok(());
         }
+        let known = self.executed().await?;
         Err(Fault::stop(
             format!(
                 "{} lacks transactions that are published: it has `{known}`, and the topic has `{}`",
@@ -123,6 +119,22 @@ impl Source {
             ),
             format!("let it catch up, or point `url` at a server that has them, or {way_on}"),
         ))
+    }
+
+    async fn has_all(&mut self, gtids: &GtidSet) -> Result<bool> {
+        if self.is_mariadb() {
+            // A higher number proves nothing if another server gave it out, so ask for the last one of each server.
+            let lasts: String =
+                self.connection.one("SELECT CONCAT(@@gtid_binlog_state, ',', @@gtid_slave_pos)").await?;
+            let lasts = lasts.split(',').map(|last| self.parse_gtids(last)).collect::<Result<Vec<_>>>()?;
+            return Ok(gtids.is_in_mariadb_history(&lasts));
+        }
+        let mut known = self.executed().await?;
+        if !known.covers(gtids) {
+            // What is in the binlog and still committing is not yet among the executed.
+            known.add_all(&self.place_at_end().await?.gtids);
+        }
+        Ok(known.covers(gtids))
     }
 
     /// The server's name for its own time zone, and that zone's offset in seconds at a time.

@@ -57,6 +57,9 @@ pub async fn problems(source: &mut Source, capture: &Patterns) -> Result<Vec<Fau
         }
         Err(fault) if fault.recovery == Recovery::Retry => return Err(fault),
         Err(_) if setting("log_bin") != "ON" => {}
+        Err(fault) if fault.recovery == Recovery::Reconfigure => {
+            problems.push(Fault { fix: format!("GRANT REPLICATION CLIENT ON *.* TO {}", url.user), ..fault });
+        }
         Err(fault) => problems.push(fault),
     }
     // A server hides the tables that an account may not read, so a snapshot would take them for none.
@@ -80,8 +83,10 @@ pub async fn problems(source: &mut Source, capture: &Patterns) -> Result<Vec<Fau
             format!("GRANT SELECT on the captured databases to {}", url.user),
         ));
     }
-    if let Ok(place) = source.oldest_place().await {
-        match source.scan(&place, |_| Ok(std::ops::ControlFlow::Break(()))).await {
+    if setting("log_bin") == "ON" {
+        // A server checks the privilege before it looks at the place, and takes no name for its oldest file.
+        let oldest = source.oldest_place().await.unwrap_or_else(|_| source.start_of(String::new()));
+        match source.scan(&oldest, |_| Ok(std::ops::ControlFlow::Break(()))).await {
             Err(fault) if fault.recovery == Recovery::Reconfigure => {
                 problems.push(Fault { fix: format!("GRANT REPLICATION SLAVE ON *.* TO {}", url.user), ..fault });
             }

@@ -26,7 +26,13 @@ impl Source {
                 let oldest = self.oldest_place().await?;
                 self.place_at(oldest.position).await
             }
-            Start::Position { file, offset } => self.place_at(Position { file: file.clone(), offset: *offset }).await,
+            Start::Position { file, offset } => {
+                let position = Position { file: file.clone(), offset: *offset };
+                if !self.is_between_transactions(&position).await? {
+                    return Err(self.no_such_place(&position));
+                }
+                self.place_at(position).await
+            }
             Start::Time(time) => self.place_at_time(*time).await,
             Start::After(_) if !self.has_gtids => Err(Fault::reconfigure(
                 format!("{} has no GTIDs", self.url()),
@@ -42,7 +48,7 @@ impl Source {
         Ok(self.start_of(file))
     }
 
-    fn start_of(&self, file: String) -> Place {
+    pub(super) fn start_of(&self, file: String) -> Place {
         Place { server: self.identity.clone(), position: Position { file, offset: FIRST_EVENT }, ..Place::default() }
     }
 
@@ -62,19 +68,44 @@ impl Source {
         self.place_at(position).await
     }
 
-    async fn place_at(&mut self, position: Position) -> Result<Place> {
-        let no_such_place = |source: &Self| {
-            let fix = "give the start of a transaction in a file that SHOW BINARY LOGS lists";
-            Fault::reconfigure(format!("{} has no place {position} in its binlog", source.url()), fix)
-        };
+    fn no_such_place(&self, position: &Position) -> Fault {
+        let fix = "give the start of a transaction in a file that SHOW BINARY LOGS lists";
+        Fault::reconfigure(
+            format!("{} has no place {position} between the transactions of its binlog", self.url()),
+            fix,
+        )
+    }
+
+    /// A server sends from any offset, and a topic that has begun at a wrong one cannot be given another `start`.
+    async fn is_between_transactions(&mut self, position: &Position) -> Result<bool> {
         if !self.files().await?.contains(&position.file) {
-            return Err(no_such_place(self));
+            return Ok(false);
         }
+        let find = |event: &Event<'_>| {
+            let follows_a_gap = matches!(
+                event.header.kind,
+                kind::GTID
+                    | kind::ANONYMOUS_GTID
+                    | kind::TAGGED_GTID
+                    | kind::MARIADB_GTID
+                    | kind::PREVIOUS_GTIDS
+                    | kind::MARIADB_GTID_LIST
+                    | kind::MARIADB_CHECKPOINT
+                    | kind::ROTATE
+                    | kind::STOP
+            );
+            let stops = event.file != position.file || (follows_a_gap && event.start >= position.offset);
+            Ok(if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        };
+        Ok(self.scan(&self.start_of(position.file.clone()), find).await? == *position)
+    }
+
+    async fn place_at(&mut self, position: Position) -> Result<Place> {
         let mut place = self.start_of(position.file.clone());
         if self.is_mariadb() {
             let ask = format!("SELECT BINLOG_GTID_POS({}, {})", quote_text(&position.file), position.offset);
             let gtids: Option<String> = self.connection.one(ask).await?;
-            place.gtids = self.parse_gtids(&gtids.ok_or_else(|| no_such_place(self))?)?;
+            place.gtids = self.parse_gtids(&gtids.ok_or_else(|| self.no_such_place(&position))?)?;
         } else {
             let mut gtids = GtidSet::default();
             let gather = |event: &Event<'_>| {
@@ -101,13 +132,14 @@ impl Source {
     }
 
     async fn place_at_time(&mut self, time: jiff::Timestamp) -> Result<Place> {
-        for file in self.files().await?.into_iter().rev() {
+        for (older_files, file) in self.files().await?.into_iter().enumerate().rev() {
             let mut is_early_enough = true;
             let find = |event: &Event<'_>| {
                 let time_us = i64::from(event.header.time_s) * 1_000_000;
                 let stops = match event.header.kind {
                     kind::FORMAT_DESCRIPTION if event.file == file => {
-                        is_early_enough = time_us <= time.as_microsecond();
+                        // The file before may hold transactions from the second in which this one was begun.
+                        is_early_enough = time_us + if older_files > 0 { 999_999 } else { 0 } <= time.as_microsecond();
                         !is_early_enough
                     }
                     kind::GTID | kind::ANONYMOUS_GTID | kind::TAGGED_GTID | kind::MARIADB_GTID => {

@@ -1,6 +1,6 @@
 //! Gathers the events of each transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,13 +28,16 @@ pub struct Resume {
     pub place: Place,
     /// The GTID of the transaction at `place` and how many of its events are published, if any are.
     pub partial: Option<(String, u64)>,
-    /// Where the oldest prepared XA transaction starts.
+    /// Where the oldest prepared XA transaction with captured rows starts.
     pub replay_from: Option<Place>,
+    /// The other prepared ones. Nothing of them has to be read again, so their binlog may be purged.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub prepared_without_rows: BTreeSet<String>,
 }
 
-pub(super) struct Prepared {
+struct Prepared {
     from: Place,
-    pub spool: Result<Spool, Obstacle>,
+    spool: Result<Spool, Obstacle>,
     order: u64,
 }
 
@@ -42,7 +45,8 @@ pub struct Assembler {
     pub history: History,
     pub current: Current,
     pub(super) is_open: bool,
-    pub(super) prepared: BTreeMap<String, Prepared>,
+    prepared: BTreeMap<String, Prepared>,
+    prepared_without_rows: BTreeSet<String>,
     gtids: GtidSet,
     server: String,
     /// The file being read, and when it was begun.
@@ -63,6 +67,7 @@ impl Assembler {
             current: Current::default(),
             is_open: false,
             prepared: BTreeMap::new(),
+            prepared_without_rows: began.prepared_without_rows.clone(),
             gtids: began.place.gtids.clone(),
             file: Default::default(),
             settles_at: (began.place.server != server).then_some(end),
@@ -126,7 +131,11 @@ impl Assembler {
         let held = self.prepared.values().map(|prepared| (prepared.order, &prepared.from)).chain(committing);
         let oldest = held.min_by_key(|(order, _)| *order).map(|(_, from)| from.clone());
         let replay_from = self.began.replay_from.clone().filter(|_| !self.is_past_beginning).or(oldest);
-        Resume { place: self.place(read), partial, replay_from }
+        let mut prepared_without_rows = self.prepared_without_rows.clone();
+        if !self.is_past_beginning {
+            prepared_without_rows.extend(self.began.prepared_without_rows.iter().cloned());
+        }
+        Resume { place: self.place(read), partial, replay_from, prepared_without_rows }
     }
 
     /// Takes one event. True if it ends a transaction: pack `current`, then call [`Self::close`]. After an obstacle
@@ -279,7 +288,9 @@ impl Assembler {
 
     fn prepare(&mut self, event: &Event<'_>) -> Result<bool, Obstacle> {
         let (xid, one_phase) = read_xa_prepare(Bytes(event.body))?;
-        if !one_phase {
+        if !one_phase && self.current.obstacle.is_none() && self.current.spool.length() == 0 {
+            self.prepared_without_rows.insert(xid);
+        } else if !one_phase {
             let here = self.place(&Position { file: event.file.to_owned(), offset: event.start });
             let from = self.began.replay_from.clone().filter(|_| self.current.is_replayed).unwrap_or(here);
             let spool = self.current.obstacle.take().map_or(Ok(std::mem::take(&mut self.current.spool)), Err);
@@ -292,10 +303,16 @@ impl Assembler {
         Ok(true)
     }
 
+    pub(super) fn roll_back_prepared(&mut self, xid: &str) {
+        self.prepared.remove(xid);
+        self.prepared_without_rows.remove(xid);
+    }
+
     /// Makes a prepared transaction's rows those of the current one, which is its XA COMMIT.
     pub(super) fn commit_prepared(&mut self, xid: String) -> Result<(), Obstacle> {
         let prepared = self.prepared.remove(&xid);
-        if !self.current.is_replayed {
+        let has_no_rows = self.prepared_without_rows.remove(&xid) && prepared.is_none();
+        if !self.current.is_replayed && !has_no_rows {
             let Prepared { from, spool, order } = prepared.ok_or(Obstacle::MissingPrepare(xid))?;
             (self.current.spool, self.current.prepared_at) = (spool?, Some((order, from)));
         }

@@ -18,7 +18,7 @@ use spool::Spool;
 
 use crate::{
     binlog::{Unreadable, gtid::Gtid},
-    schema::{Captured, Unbound},
+    schema::{Captured, Exposure, Unbound},
     source::Place,
 };
 
@@ -36,6 +36,7 @@ pub enum Obstacle {
         why: &'static str,
     },
     UnreadableStatement(String),
+    Exposure(Box<Exposure>),
     /// The rows of this XA transaction are before the place where reading began.
     MissingPrepare(String),
     Incident,

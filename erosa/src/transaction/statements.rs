@@ -39,7 +39,7 @@ impl Assembler {
             }
             Statement::XaCommit { xid, .. } => return self.commit_prepared(xid).map(|()| true),
             Statement::XaRollback(xid) => {
-                self.prepared.remove(&xid);
+                self.roll_back_prepared(&xid);
                 return Ok(true);
             }
             Statement::XaEnd | Statement::XaPrepare | Statement::Other => {}
@@ -75,6 +75,13 @@ impl Assembler {
         if is_covered && ddl.swaps_tablespace {
             let tables = ddl.effect.tables().into_iter().cloned().collect();
             return Err(Obstacle::Statement { tables, why: "a tablespace was discarded or imported" });
+        }
+        if is_covered && query.failed_halfway {
+            let tables = ddl.effect.tables().into_iter().cloned().collect();
+            return Err(Obstacle::Statement { tables, why: "a statement failed halfway and was logged whole" });
+        }
+        if let Some(exposure) = self.history.exposure(ddl) {
+            return Err(Obstacle::Exposure(exposure));
         }
         self.history.apply(ddl);
         if is_covered {
