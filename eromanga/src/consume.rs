@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use cdc_change::Cursor;
 use cdc_link::{Frame, FromConsumer, Link, ToConsumer};
-use cdc_program::{Fault, Result};
+use cdc_program::Result;
 use futures_util::future::Either;
 
 use crate::{
@@ -19,7 +19,7 @@ pub async fn serve(subscription: &Subscription, mut link: ConsumerLink) {
     link.send(&ToConsumer::Opened(controls.borrow_and_update().clone()));
     let outcome = tokio::select! {
         biased;
-        _ = controls.changed() => Err(Fault::retry("an operator has given a command", "none")),
+        _ = controls.changed() => Err(cdc_link::controls_changed()),
         outcome = exchange(subscription, &mut link) => outcome,
     };
     if let Err(fault) = outcome {

@@ -12,6 +12,7 @@ mod mistakes;
 mod occupied_target;
 mod sources;
 mod status;
+mod syncs;
 mod subscriptions;
 mod tail;
 mod values;

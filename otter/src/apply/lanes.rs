@@ -7,7 +7,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use cdc_change::{Cursor, Damage};
 use cdc_config::MysqlUrl;
-use cdc_mysql::Connection;
+use cdc_mysql::{Connection, ErrorCode};
 use cdc_program::{Fault, Result};
 use mysql_async::prelude::Queryable;
 use tokio::{sync::oneshot, task::JoinHandle};
@@ -16,7 +16,7 @@ use super::{
     Expect, Group, Statement,
     group::{Footprint, Script},
 };
-use crate::target::{self, marks::Marks};
+use crate::target::{self, CLASH_GUARD, marks::Marks};
 
 /// Small statements travel together, up to this size.
 const PACKET_BYTES: usize = 256 << 10;
@@ -188,7 +188,15 @@ async fn run_statements(connection: &mut Connection, statements: Vec<Statement>)
         let packet = rest.split_off(..rest.iter().take_while(fits).count().max(1)).expect("it has that many");
         let mut done = 0;
         let outcome = run_packet(connection, packet, &mut done).await;
-        if let Some(fault) = outcome.unwrap_or_else(|error| Some(connection.fault(&error))) {
+        let has_guard = |statement: &Statement| String::from_utf8_lossy(&statement.sql).contains(CLASH_GUARD);
+        let explain = |error| match ErrorCode::of(&error) {
+            Some(ErrorCode::OVERFLOW) if packet.get(done).is_some_and(has_guard) => Fault::stop(
+                "it clashes with another row on a unique key of the target",
+                "remove that row there, or make the key as the source has it",
+            ),
+            _ => connection.fault(&error),
+        };
+        if let Some(fault) = outcome.unwrap_or_else(|error| Some(explain(error))) {
             return Err(match packet.get(done).and_then(|statement| statement.change.as_ref()) {
                 Some((offset, change)) => Failure { offset: Some(*offset), ..fault.about(change).into() },
                 None => fault.into(),
@@ -214,7 +222,20 @@ async fn run_packet(
     };
     let mut results = connection.driver.query_iter(&sql[..]).await?;
     for statement in packet {
-        match (statement.expect, results.affected_rows()) {
+        // The driver holds a statement's error back until its result is passed.
+        let (found, warnings) = (results.affected_rows(), results.warnings());
+        results.next().await?;
+        match (statement.expect, found) {
+            _ if statement.may_cut_text && warnings > 0 => {
+                return Ok(Some(Fault::stop(
+                    "the target would cut a value",
+                    "give the column the source's type there",
+                )));
+            }
+            (Expect::SameComputed, 0) => {
+                let error = "a stored generated column depends on the writer's time zone, and comes out otherwise on the target";
+                return Ok(Some(Fault::stop(error, "make it a plain column there with ALTER TABLE … MODIFY")));
+            }
             (Expect::Mark, 0) => return Ok(Some(Marks::fenced())),
             (Expect::ItsRow, 0) => {
                 return Ok(Some(Fault::stop("the target does not have that row", "put the row back as it was")));
@@ -225,7 +246,6 @@ async fn run_packet(
             }
             _ => *done += 1,
         }
-        results.next().await?;
     }
     Ok(None)
 }

@@ -44,8 +44,8 @@ impl<'a> Sql<'a> {
     }
 
     pub fn insert(&mut self, rows: &[Row<'_>], insertion: Insertion) -> Result<(), Damage> {
-        let table = self.table;
-        let mut rows = rows.iter().peekable();
+        let (table, all) = (self.table, rows);
+        let mut rows = all.iter().peekable();
         while rows.peek().is_some() {
             self.push(&table.insert);
             let mut count = 0;
@@ -69,6 +69,26 @@ impl<'a> Sql<'a> {
             }
             self.finish(if insertion == Insertion::IfMissing { Expect::NoOverwrite(count) } else { Expect::Anything });
         }
+        all.iter().try_for_each(|row| self.verify(*row))
+    }
+
+    /// Finds the row by an update that changes nothing, if its generated columns are as at the source.
+    #[inline]
+    fn verify(&mut self, row: Row<'_>) -> Result<(), Damage> {
+        let table = self.table;
+        if table.zoned_columns.is_empty() || table.source.key.iter().any(|&column| row.cell(column) == Cell::Absent) {
+            return Ok(());
+        }
+        let Some(TargetColumn { quoted, .. }) = table.columns.iter().find(|column| column.is_written) else {
+            return Ok(());
+        };
+        self.push(&format!("UPDATE {} SET {quoted}={quoted} WHERE ", table.quoted));
+        self.condition(row, if table.source.key.is_empty() { Match::EveryColumn } else { Match::Key })?;
+        for &column in table.zoned_columns.iter().filter(|&&column| row.cell(column) != Cell::Absent) {
+            self.push(" AND ");
+            self.equality(&table.columns[column], row.cell(column), false)?;
+        }
+        self.finish(Expect::SameComputed);
         Ok(())
     }
 
@@ -130,7 +150,7 @@ impl<'a> Sql<'a> {
         self.condition(before, found_by)?;
         self.push(" LIMIT 1");
         self.finish(expect);
-        Ok(())
+        change.after().filter(|_| expect == Expect::ItsRow).map_or(Ok(()), |after| self.verify(after))
     }
 
     fn condition(&mut self, row: Row<'_>, found_by: Match) -> Result<(), Damage> {
@@ -244,9 +264,14 @@ impl<'a> Sql<'a> {
     }
 
     fn finish(&mut self, expect: Expect) {
-        let is_lax = std::mem::take(&mut self.is_lax) && self.table.is_identical;
+        let is_lax = (std::mem::take(&mut self.is_lax) || self.table.has_bounded_floats) && self.table.is_identical;
         self.out.extend(is_lax.then(|| "SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO'".into()));
-        self.out.push(Statement { sql: std::mem::take(&mut self.text), expect, change: None });
+        self.out.push(Statement {
+            sql: std::mem::take(&mut self.text),
+            expect,
+            may_cut_text: self.table.may_cut_text,
+            change: None,
+        });
         self.out.extend(is_lax.then(|| Connection::settings().into()));
         self.out.extend(
             (0..std::mem::take(&mut self.variables)).map(|number| format!("SET @otter_{number} = NULL").into()),

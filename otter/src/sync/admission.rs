@@ -3,7 +3,7 @@
 //! A table that already equals the source's is adopted as it is. The comparison is made at an unknown place between
 //! the plan and a barrier taken after it, so it holds if no change to the table lies between those two.
 
-use cdc_change::TableName;
+use cdc_change::{Pattern, TableName};
 use cdc_config::{Config, Sync};
 use cdc_ddl::Table;
 use cdc_link::BrokerClient;
@@ -49,6 +49,11 @@ pub fn holds_other_rows(targets: &[TableName], sync: &str) -> Fault {
     )
 }
 
+pub fn covers_nothing(pattern: &Pattern) -> Fault {
+    let fix = "unless its tables are yet to be created, check its spelling and case, and that the source's account may read them";
+    Fault::stop(format!("`{pattern}` covers no table of the source"), fix)
+}
+
 /// A cascade leaves no trace in the binlog, so the target must run it, and for that it needs the parent's changes.
 pub fn check_parents(name: &TableName, source: &Table, config: &Config, sync: &Sync) -> Result<()> {
     let is_synced = |parent| sync.tables.covers(parent) && config.servers[&sync.from].capture.covers(parent);
@@ -71,6 +76,41 @@ impl Session<'_> {
             other != name && table.target == target && table.claim != Claim::None
         };
         self.sync.rename.merges(name) && !self.state.names(shares).is_empty()
+    }
+
+    /// Refuses a target that another sync writes to. Of two that save their claims and then ask, one at least is refused.
+    pub(super) async fn check_sole_writer(&mut self, target: &TableName) -> Result<()> {
+        let named = serde_json::to_string(target).expect("it is plain data");
+        for (other, entry) in self.marks.others_with(&mut self.connection, &named).await? {
+            let has_claim = serde_json::from_str::<TableState>(&entry)
+                .is_ok_and(|table| table.target == *target && table.claim != Claim::None);
+            if has_claim && (self.config.syncs.contains_key(&other) || !self.sync.overwrite) {
+                return Err(Fault::stop(
+                    format!("sync `{other}` writes to {target} too, and each would replace the other's rows"),
+                    format!(
+                        "give one of them a `rename`; or, if `{other}` is gone for good, run `DELETE FROM _otter.state WHERE link = '{other}'` on the target"
+                    ),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes tables out of the sync, unless they cascade to one that stays.
+    pub(super) fn leave_out(&mut self, is_gone: impl Fn(&TableName, &TableState) -> bool) -> Result<()> {
+        for parent in self.state.names(&is_gone) {
+            let target = &self.state.table(&parent).expect("it was just listed").target;
+            let is_orphan = |name: &TableName, table: &TableState| {
+                !is_gone(name, table) && self.cascades.of(&table.target).any(|key| key.parent == *target)
+            };
+            if self.cascades.to_children_of(target).next().is_some()
+                && let Some(child) = self.state.names(is_orphan).first()
+            {
+                return Err(unsynced_parent(child, &parent));
+            }
+        }
+        self.state.forget(is_gone);
+        Ok(())
     }
 
     /// Checks all the planned tables at once, so that nothing is written if any is in the way.
@@ -101,7 +141,7 @@ impl Session<'_> {
                 continue;
             }
             match self.equals_source(name, &mut source, &adopted).await {
-                Ok(true) => adopted.push(name.clone()),
+                Ok(true) => self.check_sole_writer(&target).await.map(|()| adopted.push(name.clone()))?,
                 Err(fault) if fault.recovery == Recovery::Retry && source.is_some() => return Err(fault),
                 Ok(false) | Err(_) => refused.push(target),
             }

@@ -36,8 +36,24 @@ impl Session<'_> {
         let planned: std::collections::BTreeSet<_> = tables.iter().collect();
         let excepted: std::collections::BTreeSet<_> =
             self.state.link.snapshot.iter().flat_map(|request| request.except.clone()).collect();
-        // The source no longer has these. Otter has not seen them dropped, so it leaves them.
-        self.state.forget(|name, table| !table.is_live() && !planned.contains(name) && !excepted.contains(name));
+        for name in
+            self.state.names(|name, table| !table.is_live() && !planned.contains(name) && !excepted.contains(name))
+        {
+            tracing::warn!(
+                "sync `{}`: the source no longer has {name}; any copy of it stays on the target as it is",
+                self.name
+            );
+            self.state.set(&name, None);
+        }
+        for pattern in self
+            .sync
+            .tables
+            .0
+            .iter()
+            .filter(|pattern| !planned.iter().copied().chain(&excepted).any(|name| pattern.covers(name)))
+        {
+            tracing::warn!("sync `{}`: {}", self.name, admission::covers_nothing(pattern));
+        }
         tables.iter().for_each(|name| self.state.want(name, self.sync.rename.table(name)));
         self.admit(tables, server).await?;
         self.state.link.has_planned = true;
@@ -109,8 +125,13 @@ impl Session<'_> {
             return Err(Fault::stop(error, "add it there as the source has it, or drop the table there").into());
         }
         if claim != state.claim && !is_shared_now {
-            self.state.set(name, Some(TableState { claim, ..state }));
+            self.state.set(name, Some(TableState { claim, ..state.clone() }));
             self.save(None, Vec::new()).await?;
+        }
+        if let Err(fault) = self.check_sole_writer(&target).await {
+            self.state.set(name, Some(state));
+            self.save(None, Vec::new()).await?;
+            return Err(fault.into());
         }
 
         let mut indexes = Vec::new();
@@ -161,6 +182,14 @@ impl Session<'_> {
         else {
             return Ok(());
         };
+        // A foreign key that was added during the copy can put a child before its parent, whose cascades it then misses.
+        let is_awaited = |parent: &TableName| {
+            !self.state.names(|_, table| table.target == *parent && table.phase == Phase::Wanted).is_empty()
+        };
+        if self.cascades.of(&target).any(|key| is_awaited(&key.parent)) {
+            self.state.want(name, target);
+            return Ok(());
+        }
         if !indexes.is_empty() {
             let mut ddl = DdlConnection::open(&self.connection.url, &self.marks).await?;
             // One statement adds all of them or none.

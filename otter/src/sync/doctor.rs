@@ -29,7 +29,15 @@ pub async fn examine(config: &Config, name: &str, target: &mut Connection, probl
     let has_begun = Marks::exist(target, name).await.unwrap_or(false);
     let mut source = Connection::open(&config.server(&sync.from)?.urls[0]).await?;
     let mut occupied = Vec::new();
-    for table in list_tables(&mut source, |table| sync.tables.covers(table)).await? {
+    let tables = list_tables(&mut source, |table| sync.tables.covers(table)).await?;
+    problems.extend(
+        sync.tables
+            .0
+            .iter()
+            .filter(|pattern| !tables.iter().any(|table| pattern.covers(table)))
+            .map(admission::covers_nothing),
+    );
+    for table in tables {
         let check = async {
             let (Some(ours), there) = (source.table(&table).await?, sync.rename.table(&table)) else { return Ok(()) };
             admission::check_parents(&table, &ours, config, sync)?;
@@ -37,7 +45,7 @@ pub async fn examine(config: &Config, name: &str, target: &mut Connection, probl
             target::check_writable(target, &there, &theirs).await?;
             let is_excluded = admission::exclusion(config, sync, &table);
             let mapping = Mapping { name: there.clone(), is_excluded: &is_excluded, is_shared: false };
-            TargetTable::new(ours.schema(&table), mapping, &theirs, [].into_iter(), &target.server)?;
+            TargetTable::new(ours.schema(&table), mapping, (&theirs, &[]), [].into_iter(), &target.server)?;
             if !has_begun && !sync.overwrite && admission::has_rows(target, &there).await? {
                 let columns: Vec<_> = ours.columns.iter().filter(|column| !is_excluded(&column.name)).collect();
                 if !target::checksum::are_equal((&mut source, &table), (target, &there), &columns).await? {

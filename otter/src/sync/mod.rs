@@ -81,6 +81,7 @@ impl Supervisor {
             self.caution = Caution { until, is_searching: fault.recovery != Recovery::Retry };
         }
         match fault.recovery {
+            Recovery::Retry if fault == cdc_link::controls_changed() => Ok(()),
             Recovery::Retry => {
                 link.close_with(&FromConsumer::Progress(None, Report::Retrying { fault: fault.clone() })).await;
                 Err(fault)

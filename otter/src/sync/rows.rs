@@ -79,15 +79,22 @@ impl Session<'_> {
 
     async fn describe(&mut self, schema: &TableSchema) -> Result<TargetTable> {
         let name = self.sync.rename.table(&schema.name);
-        let Some(table) = self.connection.table(&name).await? else {
+        let Some(create) = self.connection.create_table_sql(&name).await? else {
             let fix = format!("copy it again with `otter recopy {} --tables {}`", self.name, schema.name);
             return Err(Fault::stop(format!("{name} is gone from {}", self.connection.url), fix));
         };
+        let table = self.connection.parse_table(&name, &create)?;
         target::check_writable(&mut self.connection, &name, &table).await?;
         let is_excluded = admission::exclusion(self.config, self.sync, &schema.name);
         let mapping =
             Mapping { name: name.clone(), is_excluded: &is_excluded, is_shared: self.sync.rename.merges(&schema.name) };
-        TargetTable::new(schema.clone(), mapping, &table, self.cascades.to_children_of(&name), &self.connection.server)
+        TargetTable::new(
+            schema.clone(),
+            mapping,
+            (&table, &create),
+            self.cascades.to_children_of(&name),
+            &self.connection.server,
+        )
     }
 
     /// Sends the run's rows on their way, and empties it.

@@ -25,6 +25,7 @@ use crate::{
 };
 
 const SHOWN_CHARS_MAX: usize = 200;
+const SHARED_ALTERS_MAX: usize = 20;
 
 struct Change<'a> {
     ddl: &'a Ddl,
@@ -66,7 +67,11 @@ impl Session<'_> {
             self.guard_rows(&touched, change.parsed.as_ref().is_none_or(|parsed| parsed.discards_rows))?;
         }
         let mut read = change.parsed.iter().flat_map(|parsed| &parsed.names).map(|(_, name)| name);
-        let reads_unfinished = read.any(|name| self.state.table(name).is_some_and(|table| !table.is_live()));
+        let mut needs_copy = read.any(|name| self.state.table(name).is_some_and(|table| !table.is_live()));
+        if let DdlEffect::AlterTable { table, .. } = effect {
+            let there = change.connection.0.table(&self.sync.rename.table(table)).await?;
+            needs_copy |= fills_by_chance(change.ddl, there.is_some_and(|there| !there.schema(table).key.is_empty()));
+        }
 
         match effect {
             DdlEffect::CreateDatabase(name) | DdlEffect::AlterDatabase(name) => {
@@ -79,10 +84,10 @@ impl Session<'_> {
                 self.drop_tables(&touched, change).await?;
                 let (target, connection) = (self.sync.rename.database(name), &mut change.connection.0);
                 // Whatever else is in it is not this sync's to drop.
-                let others = format!(
-                    "SELECT 1 FROM information_schema.tables WHERE table_schema = {} LIMIT 1",
-                    quote_text(&target)
-                );
+                let others = [("tables", "table"), ("routines", "routine"), ("events", "event")].map(|(view, kind)| {
+                    format!("SELECT 1 FROM information_schema.{view} WHERE {kind}_schema = {}", quote_text(&target))
+                });
+                let others = others.join(" UNION ");
                 if connection.first::<u8>(others).await?.is_none() {
                     connection.execute(format!("DROP DATABASE IF EXISTS {}", quote(&target))).await?;
                 }
@@ -96,15 +101,24 @@ impl Session<'_> {
                     .await?;
             }
             DdlEffect::CreateTable { table, like } => {
-                let can_run = !reads_unfinished && like.as_ref().is_none_or(|like| self.state.is_live(like));
+                let can_run = !needs_copy && like.as_ref().is_none_or(|like| self.state.is_live(like));
                 self.create(table, can_run, change).await?;
             }
+            // Its rows cannot be taken out of a shared target, so even a copy that is under way must follow the ALTER.
             DdlEffect::AlterTable { table, renamed_to: None, exchanged_with: None }
-                if self.state.is_live(table) && !reads_unfinished =>
+                if self.sync.rename.merges(table)
+                    && self.state.table(table).is_some_and(|table| table.phase != Phase::Wanted)
+                    && !fills_by_chance(change.ddl, true) =>
             {
-                self.alter(table, change).await?;
+                self.alter_shared(table, change).await?;
             }
-            _ => self.relocate(&touched, reads_unfinished, change).await?,
+            DdlEffect::AlterTable { table, renamed_to: None, exchanged_with: None }
+                if self.state.is_live(table) && !needs_copy =>
+            {
+                self.run_once(change).await?;
+                self.check_result(table, change).await?;
+            }
+            _ => self.relocate(&touched, needs_copy, change).await?,
         }
         Ok(())
     }
@@ -162,18 +176,21 @@ impl Session<'_> {
         Ok(self.check_result(name, change).await?)
     }
 
-    async fn alter(&mut self, name: &TableName, change: &mut Change<'_>) -> Result<(), Failure> {
-        let target = self.sync.rename.table(name);
-        // Tables that share a target each get the same ALTER in turn, and only the first has anything to do.
-        if self.sync.rename.merges(name)
-            && let Some((parsed, there)) = change.parsed.as_ref().zip(change.connection.0.table(&target).await?)
+    /// Tables that share a target each get the same ALTER in turn, and only the first has anything to do.
+    async fn alter_shared(&mut self, name: &TableName, change: &mut Change<'_>) -> Result<(), Failure> {
+        let words = change.parsed.iter().map(|parsed| rewrite(&change.ddl.sql, parsed, &self.sync.rename));
+        let crc = crc32fast::hash(&words.flatten().filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<_>>());
+        let alters = &mut self.state.link.shared_alters;
+        if let Some((_, tables)) =
+            alters.iter_mut().rfind(|(other, _)| *other == crc).filter(|(_, tables)| !tables.contains(name))
         {
-            let mut trial = cdc_ddl::Catalog { tables: [(name.clone(), there)].into(), ..Default::default() };
-            if !trial.apply(parsed).lost.is_empty() {
-                return Ok(());
-            }
+            tables.push(name.clone());
+            return Ok(());
         }
         self.run_once(change).await?;
+        let alters = &mut self.state.link.shared_alters;
+        alters.drain(..alters.len().saturating_sub(SHARED_ALTERS_MAX));
+        alters.push((crc, vec![name.clone()]));
         Ok(self.check_result(name, change).await?)
     }
 
@@ -181,14 +198,14 @@ impl Session<'_> {
     async fn relocate(
         &mut self,
         touched: &[TableName],
-        reads_unfinished: bool,
+        needs_copy: bool,
         change: &mut Change<'_>,
     ) -> Result<(), Failure> {
         let moves = moves(&change.ddl.effect);
         let is_self_contained = moves
             .iter()
             .all(|(to, from)| self.sync.tables.covers(to) && from.is_none_or(|from| self.state.is_live(from)));
-        if is_self_contained && !reads_unfinished {
+        if is_self_contained && !needs_copy {
             self.run_once(change).await?;
             let claims: Vec<_> = moves
                 .iter()
@@ -262,6 +279,27 @@ impl Session<'_> {
         }
         Ok(outcome?)
     }
+}
+
+/// Whether an ALTER may fill a new column with values that would come out otherwise on the target: by a function
+/// that MariaDB allows there, or by numbering rows that have no key to order them.
+fn fills_by_chance(ddl: &Ddl, has_key: bool) -> bool {
+    const FUNCTIONS: [&str; 9] = [
+        "uuid(",
+        "uuid_short(",
+        "sys_guid(",
+        "rand(",
+        "random_bytes(",
+        "sysdate(",
+        "user(",
+        "nextval(",
+        "nextvaluefor",
+    ];
+    let text: String = ddl.text().to_lowercase().split_whitespace().collect();
+    let added = text.split_once("add").map_or("", |(_, added)| added);
+    let default = added.split_once("default").map_or("", |(_, default)| default);
+    (ddl.settings.mariadb && FUNCTIONS.iter().any(|function| default.contains(function)))
+        || (!has_key && (added.contains("auto_increment") || added.contains("serial")))
 }
 
 /// Each table name of a statement, with the name that its rows had before, or `None` if it is gone afterwards.

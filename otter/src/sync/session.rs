@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use cdc_change::{Cursor, Entry, SchemaCache, SnapshotStep, TableSchema};
+use cdc_change::{Cursor, Entry, SchemaCache, SnapshotStep, TableName, TableSchema};
 use cdc_config::{Config, Sync};
 use cdc_link::{Controls, Frame, FromConsumer, Report, SnapshotRequest, ToConsumer};
 use cdc_mysql::Connection;
@@ -13,7 +13,7 @@ use super::{
     BrokerLink, Caution,
     intake::{Intake, Stretch},
     rows::{Run, TargetTables},
-    state::State,
+    state::{State, TableState},
 };
 use crate::{
     apply::{Failure, Lanes, Statement, run_transaction},
@@ -57,11 +57,13 @@ impl<'a> Session<'a> {
         let (marks, mut cursor) = Marks::take_over(&mut connection, name, sync.connections).await?;
         let mut state = State::read(marks.load_state(&mut connection).await?)?;
 
-        state.forget(|name, table| !sync.tables.covers(name) || sync.rename.table(name) != table.target);
-        state.link.needs_listing |= state.link.tables != sync.tables || state.has_changes();
+        let is_gone =
+            |name: &TableName, table: &TableState| !sync.tables.covers(name) || sync.rename.table(name) != table.target;
+        state.link.needs_listing |= state.link.tables != sync.tables || !state.names(is_gone).is_empty();
         state.link.tables = sync.tables.clone();
         if let Some(recopy) = controls.recopy.as_ref().filter(|recopy| state.link.last_recopy != Some(recopy.id)) {
-            for name in state.names(|name, _| recopy.tables.as_ref().is_none_or(|tables| tables.covers(name))) {
+            let is_named = |name: &TableName| recopy.tables.as_ref().is_none_or(|tables| tables.covers(name));
+            for name in state.names(|name, table| is_named(name) && !is_gone(name, table)) {
                 state.want(&name, sync.rename.table(&name));
             }
             (state.link.last_recopy, state.link.needs_listing, state.link.snapshot) = (Some(recopy.id), true, None);
@@ -99,6 +101,7 @@ impl<'a> Session<'a> {
             marks,
             state,
         };
+        session.leave_out(is_gone)?;
         session.ask_for_snapshot();
         if cursor.is_none() || session.state.has_changes() {
             session.commit(start, Vec::new()).await?;
@@ -201,7 +204,7 @@ impl<'a> Session<'a> {
                 ));
             }
             Entry::Captures(captured) => {
-                self.state.forget(|name, _| !captured.covers(name));
+                self.leave_out(|name, _| !captured.covers(name))?;
                 self.state.link.needs_listing |= self.state.link.has_planned;
                 return self.commit(end, Vec::new()).await;
             }

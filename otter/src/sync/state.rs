@@ -24,6 +24,8 @@ pub struct LinkState {
     pub last_recopy: Option<u64>,
     /// The offset of DDL that may have run, and its tables' fingerprint from before.
     pub ddl: Option<(u64, u32)>,
+    /// The newest ALTERs of shared targets: the CRC of each one's text, and the source tables that have had it.
+    pub shared_alters: Vec<(u32, Vec<TableName>)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -123,7 +123,7 @@ impl DdlConnection {
     pub async fn fingerprint(&mut self, tables: &[TableName], swaps_rows: bool) -> Result<u32> {
         let mut creates = Vec::new();
         for table in tables {
-            creates.push(self.0.create_table_sql(table).await?);
+            creates.push(self.0.create_table_sql(table).await?.map(|create| without_counter(&create)));
         }
         // Tables can trade rows with no change to any definition.
         let mut sums = Vec::new();
@@ -136,6 +136,13 @@ impl DdlConnection {
         }
         Ok(crc32fast::hash(&serde_json::to_vec(&(creates, sums)).expect("it is plain data")))
     }
+}
+
+/// A restart of the server can change the next AUTO_INCREMENT value.
+fn without_counter(create: &[u8]) -> String {
+    let create = String::from_utf8_lossy(create);
+    let (before, after) = create.rsplit_once(" AUTO_INCREMENT=").unwrap_or((&create, ""));
+    format!("{before}{}", after.trim_start_matches(|c: char| c.is_ascii_digit()))
 }
 
 /// A statement with the target's names in it.

@@ -123,6 +123,14 @@ impl Marks {
         connection.rows(format!("SELECT name, value FROM {DATABASE}.state WHERE link = {}", self.link)).await
     }
 
+    /// The other links with an entry that holds `part`, each with that entry.
+    pub async fn others_with(&self, connection: &mut Connection, part: &str) -> Result<Vec<(String, String)>> {
+        let (link, part) = (&self.link, quote_text(part));
+        connection
+            .rows(format!("SELECT link, value FROM {DATABASE}.state WHERE link <> {link} AND INSTR(value, {part})"))
+            .await
+    }
+
     /// `None` deletes the entry.
     pub fn save_state(&self, name: &str, value: Option<&str>) -> Statement {
         let (link, name) = (&self.link, quote_text(name));

@@ -7,12 +7,12 @@ mod table;
 
 use std::collections::BTreeMap;
 
-use cdc_change::TableName;
+use cdc_change::{Pattern, TableName};
 use cdc_config::MysqlUrl;
 use cdc_ddl::{ForeignKey, Table};
-use cdc_mysql::{Connection, quote_text};
+use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Result};
-pub use table::{Mapping, TargetColumn, TargetTable};
+pub use table::{CLASH_GUARD, Mapping, TargetColumn, TargetTable};
 
 /// Otter reorders rows within a transaction, so foreign keys are checked only where a cascade must run. The source
 /// has checked them all. The timeouts free the locks of an otter that is frozen, and end a wait between two of its own
@@ -86,9 +86,27 @@ impl Cascades {
         Ok(parents)
     }
 
+    pub fn of(&self, child: &TableName) -> impl Iterator<Item = &ForeignKey> {
+        self.0.get(child).into_iter().flatten()
+    }
+
     pub fn to_children_of<'a>(&'a self, parent: &'a TableName) -> impl Iterator<Item = &'a ForeignKey> {
         self.0.values().flatten().filter(move |key| key.parent == *parent)
     }
+}
+
+/// Without the privilege a server lists no triggers, and gives no error.
+async fn may_see_triggers(connection: &mut Connection, name: &TableName) -> Result<bool> {
+    let covers = |grant: &String| {
+        let (privileges, rest) = grant.split_once(" ON ")?;
+        let object = rest.rsplit_once(" TO ")?.0;
+        let pattern = object.replace(['`', '\\'], "").replace('%', "*").parse::<Pattern>();
+        let is_covered =
+            object == "*.*" || object == quote_table(name) || pattern.is_ok_and(|pattern| pattern.covers(name));
+        Some(is_covered && (privileges.contains("TRIGGER") || privileges.contains("ALL PRIVILEGES")))
+    };
+    let grants: Vec<Vec<u8>> = connection.rows("SHOW GRANTS").await?;
+    Ok(grants.iter().any(|grant| covers(&String::from_utf8_lossy(grant).into_owned()) == Some(true)))
 }
 
 /// Refuses a table on which a change would not have exactly the source's effect.
@@ -97,6 +115,13 @@ pub async fn check_writable(connection: &mut Connection, name: &TableName, table
         let error =
             format!("{name} on {} is a {} table, in which a crash would double rows", connection.url, table.engine);
         return Err(Fault::stop(error, format!("run `ALTER TABLE {name} ENGINE = InnoDB` there")));
+    }
+    if !may_see_triggers(connection, name).await? {
+        let fix = format!("GRANT TRIGGER ON {}.* TO {}", quote(&name.database), connection.url.user);
+        return Err(Fault::stop(
+            format!("{} may not see whether {name} has triggers that would change rows", connection.url),
+            fix,
+        ));
     }
     let sql = format!(
         "SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {} \

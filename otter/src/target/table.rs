@@ -5,6 +5,9 @@ use cdc_ddl::{ForeignKey, Index, Table};
 use cdc_mysql::{Server, quote, quote_table};
 use cdc_program::{Fault, Result};
 
+/// The largest integer, and a plus.
+pub const CLASH_GUARD: &str = "18446744073709551615 + ";
+
 /// What a sync asks for one table.
 pub struct Mapping<'a> {
     pub name: TableName,
@@ -42,6 +45,12 @@ pub struct TargetTable {
     pub cascading_columns: Vec<usize>,
     /// Every column has the source's very type, so no value can be cut.
     pub is_identical: bool,
+    /// The largest value of a FLOAT(M,D) is stored as a number that strict mode takes for out of range.
+    pub has_bounded_floats: bool,
+    /// A text column has another length or character set than the source's.
+    pub may_cut_text: bool,
+    /// Stored generated columns whose value depends on a time zone, which the binlog does not give.
+    pub zoned_columns: Vec<usize>,
     pub is_shared: bool,
     pub packet_bytes_max: usize,
 }
@@ -50,7 +59,7 @@ impl TargetTable {
     pub fn new<'a>(
         source: TableSchema,
         mapping: Mapping<'_>,
-        target: &Table,
+        (target, create): (&Table, &[u8]),
         children: impl Iterator<Item = &'a ForeignKey>,
         server: &Server,
     ) -> Result<Self> {
@@ -64,7 +73,9 @@ impl TargetTable {
                     "take it out of `exclude_columns`",
                 ));
             }
-            is_identical &= there.is_none_or(|there| there.declared == column.declared && there.kind == column.kind);
+            is_identical &= there.is_none_or(|there| {
+                (&there.declared, &there.kind, there.nullable) == (&column.declared, &column.kind, column.nullable)
+            });
             let is_written = there.is_some_and(|there| !there.generated);
             columns.push(TargetColumn { quoted: quote(&column.name), kind: column.kind.clone(), is_written });
         }
@@ -113,6 +124,17 @@ impl TargetTable {
                 .then(|| upsert_clause(&quoted, &columns, &source.key, is_simple, server))
                 .flatten(),
             unique_columns: others.iter().flat_map(|index| watched(index).unwrap_or_else(every_column)).collect(),
+            may_cut_text: source.columns.iter().any(|column| {
+                let there = target.column(&column.name).map(|index| &target.columns[index]);
+                there.is_some_and(|there| {
+                    matches!(there.kind, ColumnKind::Text { .. })
+                        && (&there.declared, &there.kind) != (&column.declared, &column.kind)
+                })
+            }),
+            has_bounded_floats: source.columns.iter().any(|column| {
+                matches!(column.kind, ColumnKind::Float | ColumnKind::Double) && column.declared.contains('(')
+            }),
+            zoned_columns: zoned_columns(target, create).filter_map(in_source).collect(),
             has_own_columns: own().next().is_some(),
             cascades_on_delete: children.iter().any(|key| key.acts_on_delete),
             cascading_columns: referenced.filter_map(|name| in_source(name)).collect(),
@@ -126,6 +148,22 @@ impl TargetTable {
             is_shared,
         })
     }
+}
+
+/// SHOW CREATE TABLE has a line for each column.
+fn zoned_columns<'a>(table: &'a Table, create: &[u8]) -> impl Iterator<Item = &'a str> + use<'a> {
+    let instants = table.columns.iter().filter(|column| matches!(column.kind, ColumnKind::Timestamp { .. }));
+    let signs: Vec<_> = instants
+        .map(|column| quote(&column.name))
+        .chain(["unix_timestamp(", "from_unixtime("].map(String::from))
+        .collect();
+    let create = String::from_utf8_lossy(create).into_owned();
+    let is_zoned = move |column: &&Column| {
+        let definition = || create.lines().find_map(|line| line.trim_start().strip_prefix(&quote(&column.name)));
+        column.generated
+            && definition().is_some_and(|text| text.contains(" STORED") && signs.iter().any(|sign| text.contains(sign)))
+    };
+    table.columns.iter().filter(is_zoned).map(|column| column.name.as_str())
 }
 
 fn counterpart<'a>(column: &Column, name: &TableName, target: &'a Table) -> Result<&'a Column> {
@@ -151,6 +189,7 @@ fn holds(target: &Column, source: &Column) -> bool {
     let same_label =
         |(a, b): (&String, &String)| a.chars().eq(b.chars().map(|c| if c.len_utf8() == 4 { '?' } else { c })) || a == b;
     match (&target.kind, &source.kind) {
+        (Float | Double, _) if target.declared.contains('(') => target.declared == source.declared,
         (Integer { .. } | Decimal { .. }, Integer { .. }) | (Bit { .. }, Bit { .. }) | (Double, Float) => true,
         (Decimal { scale: kept, .. }, Decimal { scale: digits, .. })
         | (Time { fraction: kept }, Time { fraction: digits })
@@ -180,7 +219,7 @@ fn blank(kind: &ColumnKind) -> &'static str {
 }
 
 /// An upsert updates whichever row it clashes with. Where that could be another row than its own, the first assignment
-/// makes it fail instead, by setting a key column to NULL.
+/// makes it fail instead, by an overflow, which is an error in any `sql_mode`.
 fn upsert_clause(
     table: &str,
     columns: &[TargetColumn],
@@ -198,8 +237,10 @@ fn upsert_clause(
     let same = |TargetColumn { quoted, .. }: &TargetColumn| {
         format!("CAST({table}.{quoted} AS BINARY) = CAST({} AS BINARY)", new(quoted))
     };
-    let guard =
-        format!("{first} = IF({}, {table}.{first}, NULL)", key_columns().map(same).collect::<Vec<_>>().join(" AND "));
+    let guard = format!(
+        "{first} = IF({CLASH_GUARD}(NOT ({})), {table}.{first}, {table}.{first})",
+        key_columns().map(same).collect::<Vec<_>>().join(" AND ")
+    );
     let others = columns.iter().enumerate().filter(|(index, column)| column.is_written && !key.contains(index));
     let mut assignments: Vec<_> =
         others.map(|(_, TargetColumn { quoted, .. })| format!("{quoted} = {}", new(quoted))).collect();

@@ -96,6 +96,11 @@ impl Sync {
 pub struct ColumnPatterns(Vec<(Pattern, String)>);
 
 impl ColumnPatterns {
+    /// Each pattern of tables, with its column in lower case.
+    pub fn iter(&self) -> impl Iterator<Item = &(Pattern, String)> {
+        self.0.iter()
+    }
+
     pub fn covers(&self, table: &TableName, column: &str) -> bool {
         self.0.iter().any(|(tables, name)| tables.covers(table) && *name == column.to_lowercase())
     }

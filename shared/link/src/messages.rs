@@ -64,6 +64,11 @@ pub enum FromConsumer {
     Progress(Option<Cursor>, Report),
 }
 
+/// Why the broker closes a consumer's link after a command.
+pub fn controls_changed() -> Fault {
+    Fault::retry("an operator has given a command", "connect again")
+}
+
 /// What an operator has told a consumer.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Controls {

@@ -16,6 +16,7 @@ impl ErrorCode {
     pub const UNKNOWN_TABLE: u16 = 1146;
     pub const LOCK_WAIT_TIMEOUT: u16 = 1205;
     pub const BINLOG_UNREADABLE: u16 = 1236;
+    pub const OVERFLOW: u16 = 1690;
 
     pub fn of(error: &Error) -> Option<u16> {
         if let Error::Server(error) = error { Some(error.code) } else { None }
