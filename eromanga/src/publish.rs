@@ -58,6 +58,9 @@ async fn take_batches(broker: &Broker, topic: &Topic, appender: &mut Appender, l
             Ok(Some(Frame::Message(FromPublisher::Health(fault)))) => {
                 *topic.fault.lock().expect("no holder panics") = fault;
             }
+            Ok(Some(Frame::Message(FromPublisher::Setting(tables)))) => {
+                *topic.tables.lock().expect("no holder panics") = Some(tables);
+            }
             Ok(Some(Frame::Message(FromPublisher::SnapshotFinished(id)))) => {
                 broker.subscriptions().iter().try_for_each(|subscription| subscription.finish_snapshot(id))?;
             }

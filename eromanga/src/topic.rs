@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use cdc_change::SnapshotId;
+use cdc_change::{Patterns, SnapshotId};
 use cdc_link::{SnapshotJob, TopicStatus};
 use cdc_program::{Fault, Result};
 use tokio::sync::watch;
@@ -21,6 +21,7 @@ pub struct Topic {
     /// Whoever holds it is the publisher.
     pub appender: Arc<tokio::sync::Mutex<Appender>>,
     pub fault: Mutex<Option<Fault>>,
+    pub tables: Mutex<Option<Patterns>>,
     pub snapshots: watch::Sender<BTreeMap<SnapshotId, SnapshotJob>>,
     /// The number of the newest barrier.
     pub barrier_asked: watch::Sender<u64>,
@@ -38,6 +39,7 @@ impl Topic {
             log,
             appender: Arc::new(appender.into()),
             fault: Mutex::default(),
+            tables: Mutex::default(),
             snapshots: watch::Sender::default(),
             barrier_asked: watch::Sender::default(),
             barrier_reached: watch::Sender::default(),
@@ -65,6 +67,7 @@ impl Topic {
             topic: self.name.clone(),
             end: self.log.end().offset,
             capturing: self.appender.try_lock().is_err(),
+            tables: self.tables.lock().expect("no holder panics").clone(),
             fault: self.fault.lock().expect("no holder panics").clone(),
         }
     }

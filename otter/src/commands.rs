@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cdc_change::Pattern;
 use cdc_config::Config;
 use cdc_link::{BrokerClient, Command, Report, SubscriptionStatus};
 use cdc_program::{Fault, Recovery, Result, Retries, now_us, print};
@@ -29,11 +30,16 @@ pub async fn wait(config: &Config, sync: &str, timeout: Duration) -> Result<()> 
                 broker.subscription(&name, barrier).await
             };
             match ask.await {
-                Ok(status) => match Summary::new(sync, status.as_ref()) {
+                Ok(status) => match Summary::new(config, sync, status.as_ref()) {
                     Summary { state: State::Stopped, fault: Some(fault), .. } => {
                         return Err(Fault { recovery: Recovery::Stop, ..fault });
                     }
-                    _ if status.as_ref().is_some_and(|status| is_settled(status, barrier)) => return Ok(()),
+                    _ if status.as_ref().is_some_and(|status| {
+                        is_settled(status, barrier) && outdated_capture(config, sync, status).is_none()
+                    }) =>
+                    {
+                        return Ok(());
+                    }
                     summary => {
                         obstacle = summary.obstacle();
                         tokio::time::sleep(POLL_EVERY).await;
@@ -50,6 +56,17 @@ pub async fn wait(config: &Config, sync: &str, timeout: Duration) -> Result<()> 
     let waited = humantime::format_duration(timeout);
     let timed_out = |_| Err(Fault::stop(format!("not settled within {waited}: {}", obstacle.error), obstacle.fix));
     outcome.unwrap_or_else(timed_out).map_err(|fault| fault.about(format_args!("sync `{sync}`")))
+}
+
+/// An erosa that has not read the configuration since it changed may lack some of the sync's tables.
+fn outdated_capture(config: &Config, sync: &str, status: &SubscriptionStatus) -> Option<Fault> {
+    let (sync, running) = (config.syncs.get(sync)?, status.topic.tables.as_ref()?);
+    let is_needed = |pattern: &&Pattern| sync.tables.0.iter().any(|tables| tables.overlaps(pattern));
+    // Taken as a name, a pattern is covered by one that is at least as wide.
+    let is_captured = |pattern: &Pattern| pattern.to_string().parse().is_ok_and(|name| running.covers(&name));
+    let lacking =
+        config.servers[&sync.from].capture.0.iter().filter(is_needed).find(|pattern| !is_captured(pattern))?;
+    Some(Fault::retry(format!("the running erosa does not capture `{lacking}`"), "restart `erosa run`"))
 }
 
 fn is_settled(status: &SubscriptionStatus, barrier: Option<u64>) -> bool {
@@ -82,11 +99,17 @@ struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    fn new(sync: &'a str, status: Option<&SubscriptionStatus>) -> Self {
+    fn new(config: &Config, sync: &'a str, status: Option<&SubscriptionStatus>) -> Self {
         let events_behind = status.map(|status| status.topic.end.saturating_sub(status.acknowledged));
         let not_running = || Fault::retry("no erosa is capturing the source", "start `erosa run`");
-        let capture_fault =
-            status.and_then(|status| status.topic.fault.clone().or((!status.topic.capturing).then(not_running)));
+        let capture_fault = status.and_then(|status| {
+            status
+                .topic
+                .fault
+                .clone()
+                .or((!status.topic.capturing).then(not_running))
+                .or(outdated_capture(config, sync, status))
+        });
         let mut summary = Self {
             sync,
             state: State::NotRunning,
@@ -152,7 +175,7 @@ impl<'a> Summary<'a> {
 pub async fn status(config: &Config, syncs: &[String], as_json: bool) -> Result<()> {
     for sync in syncs {
         let status = broker(config, sync)?.subscription(&subscription_name(sync), None).await?;
-        let summary = Summary::new(sync, status.as_ref());
+        let summary = Summary::new(config, sync, status.as_ref());
         let faults = summary.fault.iter().chain(&summary.capture_fault).map(|fault| format!("\n  {fault}"));
         let text = match as_json {
             true => serde_json::to_string(&summary).expect("it is plain data"),
@@ -201,7 +224,8 @@ pub async fn skip(config: &Config, sync: &str) -> Result<()> {
 pub async fn problems(config: &Config, name: &str) -> Result<Vec<Fault>> {
     let mut problems = Vec::new();
     let status = broker(config, name)?.subscription(&subscription_name(name), None).await;
-    let summary = status.map(|status| Summary::new(name, status.as_ref())).map_err(|fault| problems.push(fault)).ok();
+    let summary =
+        status.map(|status| Summary::new(config, name, status.as_ref())).map_err(|fault| problems.push(fault)).ok();
     problems.extend(summary.into_iter().flat_map(|summary| summary.fault.into_iter().chain(summary.capture_fault)));
     let examine = async {
         let mut connection = target::connect_to_primary(&config.server(&config.sync(name)?.to)?.urls).await?;

@@ -121,9 +121,14 @@ impl Subscription {
         self.update(|Stored { controls, .. }| {
             controls.paused = command == Command::Pause;
             controls.resumes += u64::from(!controls.paused);
-            controls.skip = if let Command::Skip(offset) = command { Some(offset) } else { None };
-            if let Command::Recopy(recopy) = command {
-                controls.recopy = Some(recopy);
+            match command {
+                Command::Skip(offset) => drop(controls.skip.insert(offset)),
+                Command::Recopy(recopy) => {
+                    // A sync that starts anew may do so on a new topic, where these offsets are other events'.
+                    controls.skip.retain(|_| recopy.tables.is_some());
+                    controls.recopy = Some(recopy);
+                }
+                Command::Pause | Command::Resume => {}
             }
         })
     }

@@ -139,7 +139,7 @@ impl Session<'_> {
             let session = self.connection.server.session(&name.database);
             let mut create = create.to_vec();
             // An index that is built after the load is sorted once, not filled row by row.
-            if let Some(text) = str::from_utf8(&create).ok().filter(|_| !merges) {
+            if let Some(text) = str::from_utf8(&create).ok().filter(|_| !merges && !self.small_tables.contains(name)) {
                 let bare;
                 (bare, indexes) = cdc_ddl::defer_indexes(text, &session);
                 create = bare.into_bytes();
@@ -148,11 +148,9 @@ impl Session<'_> {
                 create = rewrite(&create, &parsed, &self.sync.rename);
             }
             let (database, table) = (quote(&target.database), quote_table(&target));
-            ddl.0
-                .execute(format!(
-                    "CREATE DATABASE IF NOT EXISTS {database}; USE {database}; DROP TABLE IF EXISTS {table}"
-                ))
-                .await?;
+            ddl.ensure_database(&target.database).await?;
+            let drop = if existing.is_some() { format!("; DROP TABLE {table}") } else { String::new() };
+            ddl.0.execute(format!("USE {database}{drop}")).await?;
             ddl.run_printed(&create).await?;
             ddl.make_transactional(&target).await?;
         } else if !is_shared_now && !source.sequence && admission::has_rows(&mut ddl.0, &target).await? {

@@ -1,8 +1,8 @@
 //! The batches that have arrived and are not yet applied.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
-use cdc_change::{Batch, Cursor, Damage, Entry};
+use cdc_change::{Batch, Cursor, Damage, Entry, SnapshotStep, TableName};
 
 /// Merging gains little past this, and a group is held in memory once for each connection.
 const GROUP_BYTES: usize = 4 << 20;
@@ -24,6 +24,16 @@ pub struct Stretch {
     pub end: Cursor,
     /// False if one transaction fills it and goes on.
     pub ends_in_gap: bool,
+}
+
+impl Stretch {
+    /// The tables whose snapshot ends in it, so that little of them can be left.
+    pub fn tables_ending(&self) -> BTreeSet<TableName> {
+        let ending = |(_, entry)| {
+            if let Entry::Snapshot(_, SnapshotStep::TableEnd { table }) = entry { Some(table) } else { None }
+        };
+        self.batches.iter().flat_map(|batch| batch.entries().flatten().filter_map(ending)).collect()
+    }
 }
 
 impl Intake {

@@ -104,13 +104,13 @@ impl Session<'_> {
         let is_cautious = self.marked < self.caution.until;
         for (table, rows, first, manner) in &runs {
             let is_searching = self.caution.is_searching && *first < self.caution.until;
-            if !is_searching && !self.skip.is_some_and(|skip| (*first..first + u64::from(rows.count)).contains(&skip)) {
+            if !is_searching && self.skip.range(*first..first + u64::from(rows.count)).next().is_none() {
                 group.add(table, rows.changes(), *manner)?;
                 continue;
             }
             for (offset, change) in (*first..).zip(rows.changes()) {
                 let change = change?;
-                if self.skip == Some(offset) {
+                if self.skip.contains(&offset) {
                     group.add_statement(self.marks.keep_skipped(offset, &record(&table.source, change)));
                 } else {
                     group.add_alone(table, change, *manner, (offset, label(&table.source, change)))?;

@@ -168,9 +168,7 @@ impl Session<'_> {
             self.replace(name);
             return Ok(());
         }
-        if change.connection.0.create_database_sql(&target.database).await?.is_none() {
-            change.connection.0.execute(format!("CREATE DATABASE {}", quote(&target.database))).await?;
-        }
+        change.connection.ensure_database(&target.database).await?;
         self.run_once(change).await?;
         self.state.set(name, Some(TableState { target, phase: Phase::Live { since: 0 }, claim: Claim::Table }));
         Ok(self.check_result(name, change).await?)

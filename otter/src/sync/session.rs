@@ -1,6 +1,6 @@
 //! One run of a sync, from reading its mark to its first fault.
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use cdc_change::{Cursor, Entry, SchemaCache, SnapshotStep, TableName, TableSchema};
 use cdc_config::{Config, Sync};
@@ -28,7 +28,7 @@ pub struct Session<'a> {
     pub name: &'a str,
     pub sync: &'a Sync,
     link: &'a mut BrokerLink,
-    pub skip: Option<u64>,
+    pub skip: BTreeSet<u64>,
     pub caution: Caution,
     /// For everything but rows.
     pub connection: Connection,
@@ -37,6 +37,7 @@ pub struct Session<'a> {
     pub lanes: Lanes,
     pub cascades: Cascades,
     pub targets: TargetTables,
+    pub small_tables: BTreeSet<TableName>,
     intake: Intake,
     schemas: SchemaCache<TableSchema>,
     /// The offset of the newest mark that is written or on its way.
@@ -87,9 +88,10 @@ impl<'a> Session<'a> {
             cascades: Cascades::load(&mut connection).await?,
             lanes: Lanes::new(connection.url.clone(), marks.clone(), sync.connections),
             targets: TargetTables::default(),
+            small_tables: BTreeSet::new(),
             intake: Intake::new(start),
             schemas: SchemaCache::default(),
-            skip: controls.skip,
+            skip: controls.skip.clone(),
             marked: start.offset,
             applied_us: 0,
             config,
@@ -154,6 +156,7 @@ impl<'a> Session<'a> {
 
     async fn apply(&mut self, stretch: &Stretch) -> Result<(), Failure> {
         let mut run = Run::default();
+        self.small_tables = if self.state.link.snapshot.is_some() { stretch.tables_ending() } else { BTreeSet::new() };
         for batch in &stretch.batches {
             let (header, mut schemas) = (batch.header(), Vec::new());
             for entry in batch.entries() {
@@ -191,7 +194,7 @@ impl<'a> Session<'a> {
     }
 
     async fn apply_alone(&mut self, entry: Entry<'_>, offset: u64, end: Cursor) -> Result<(), Failure> {
-        let is_skipped = self.skip == Some(offset);
+        let is_skipped = self.skip.contains(&offset);
         let at_fault = |failure: Failure| Failure { offset: Some(offset), ..failure };
         let skipped = match entry {
             Entry::Ddl(ddl) if is_skipped => serde_json::json!({"op": "ddl", "db": ddl.database, "sql": ddl.text()}),

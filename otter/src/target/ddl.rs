@@ -27,6 +27,14 @@ impl DdlConnection {
         let _ = self.0.driver.disconnect().await;
     }
 
+    /// For a table that `rename` sends to a database which has no counterpart at the source.
+    pub async fn ensure_database(&mut self, name: &str) -> Result<()> {
+        if self.0.create_database_sql(name).await?.is_none() {
+            self.0.execute(format!("CREATE DATABASE IF NOT EXISTS {}", quote(name))).await?;
+        }
+        Ok(())
+    }
+
     /// Runs a statement that SHOW CREATE printed, which strict mode may refuse though the source holds it.
     pub async fn run_printed(&mut self, sql: &[u8]) -> Result<()> {
         self.0.execute("SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'").await?;

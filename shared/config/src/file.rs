@@ -38,7 +38,19 @@ fn parse(text: &str, folder: &Path, environment: Environment) -> Result<Config> 
     let at = |offset: usize, fault: Fault| {
         fault.about(format_args!("line {}", text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1))
     };
-    let from_toml = |error: toml::de::Error| at(error.span().map_or(0, |span| span.start), explain(error.message()));
+    let from_toml = |error: toml::de::Error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line_start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
+        let line = text[line_start..].lines().next().unwrap_or_default();
+        // These look like plain ones, and come with text that is pasted from a web page.
+        match line.chars().find(|c| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(*c))) {
+            Some(odd) => at(
+                offset,
+                Fault::reconfigure(format!("it holds {}", odd.escape_unicode()), "type its spaces and quotes again"),
+            ),
+            None => at(offset, explain(error.message())),
+        }
+    };
     let mut table = DeTable::parse(text).map_err(from_toml)?;
     for (_, value) in table.get_mut().iter_mut() {
         expand_all(value, environment).map_err(|(offset, fault)| at(offset, fault))?;
@@ -136,6 +148,11 @@ mod tests {
         let fault = read(&SERVERS.replacen("capture", "captur", 1)).unwrap_err();
         assert_eq!(fault.error, "line 3: unknown key `captur`");
         assert!(fault.fix.starts_with("did you mean `capture`?"), "{fault}");
+    }
+
+    #[test]
+    fn a_pasted_space_is_named() {
+        assert_eq!(read("[broker]\ndata_dir =\u{a0}\"d\"").unwrap_err().error, "line 2: it holds \\u{a0}");
     }
 
     #[test]

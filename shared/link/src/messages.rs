@@ -1,6 +1,6 @@
 //! What the programs say to each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cdc_change::{Cursor, Patterns, SnapshotId, TableName};
 use cdc_program::Fault;
@@ -29,6 +29,8 @@ pub enum FromPublisher {
     SnapshotFinished(SnapshotId),
     /// What keeps it from capturing, or `None` once it does.
     Health(Option<Fault>),
+    /// Its `capture` setting, which may be older than the configuration file.
+    Setting(Patterns),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -75,8 +77,8 @@ pub struct Controls {
     pub paused: bool,
     /// Rises each time that it is told to go on.
     pub resumes: u64,
-    /// The offset of an event to leave out.
-    pub skip: Option<u64>,
+    /// The offsets of events to leave out. One transaction can hold several.
+    pub skip: BTreeSet<u64>,
     /// The newest order to copy tables again. It is carried out once.
     pub recopy: Option<Recopy>,
 }
@@ -125,6 +127,8 @@ pub struct TopicStatus {
     pub end: u64,
     /// Whether an erosa is connected.
     pub capturing: bool,
+    /// The `capture` setting of the last erosa that connected.
+    pub tables: Option<Patterns>,
     pub fault: Option<Fault>,
 }
 

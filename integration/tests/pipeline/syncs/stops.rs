@@ -34,6 +34,41 @@ async fn a_clash_stops_at_its_transaction_and_a_skipped_change_is_kept() {
 }
 
 #[tokio::test]
+async fn each_clash_of_a_transaction_is_named_and_skipped_in_turn() {
+    let mut pipeline = following(Flavor::preferred(), ITEM, "").await;
+    pipeline.target.sql("INSERT INTO shop.item VALUES (1, 'mine'), (3, 'mine'), (5, 'mine')").await;
+    pipeline.source.sql("INSERT INTO shop.item VALUES (1, 'a'), (2, 'b'), (3, 'c'), (4, 'd'), (5, 'e')").await;
+    for id in [1, 3, 5] {
+        let stop = stop_of(&pipeline, SYNC).await;
+        assert!(stop.contains(&format!(r#"{{\"id\":{id}}}"#)), "{stop}");
+        otter(&pipeline, &["skip", SYNC]).await;
+    }
+    pipeline.suite.wait(SYNC).await;
+    let names = pipeline.target.sql("SELECT name FROM shop.item ORDER BY id").await;
+    assert_eq!(names, [["mine"], ["b"], ["mine"], ["d"], ["mine"]]);
+}
+
+#[tokio::test]
+async fn a_sync_is_not_settled_while_erosa_runs_with_an_older_capture() {
+    let mut pipeline =
+        following(Flavor::preferred(), &format!("{ITEM}; CREATE DATABASE shop2; CREATE TABLE shop2.t (n INT)"), "")
+            .await;
+    pipeline.suite.configure(&integration::config::one_way(
+        SYNC,
+        &pipeline.source.url(),
+        &pipeline.target.url(),
+        "shop*",
+    ));
+    pipeline.suite.restart(Program::Otter).await;
+    let waited = pipeline.suite.run(Program::Otter, &["wait", SYNC, "--timeout", "1s"]).await;
+    assert_eq!(waited.code, Some(1));
+    assert_eq!(pipeline.suite.status(SYNC).await["capture_fault"]["fix"], "restart `erosa run`");
+    pipeline.suite.restart(Program::Erosa).await;
+    pipeline.suite.wait(SYNC).await;
+    assert_eq!(pipeline.target.sql("SHOW TABLES FROM shop2").await, [["t"]]);
+}
+
+#[tokio::test]
 async fn a_row_never_overwrites_another_through_a_unique_key_of_the_target() {
     for flavor in flavors() {
         let mut pipeline =
