@@ -1,8 +1,9 @@
 //! `erosa doctor`: all that stands in the way of capturing a server, without touching its topic.
 
+use cdc_change::TableName;
 use cdc_config::{Config, MysqlUrl, Server};
 use cdc_link::BrokerClient;
-use cdc_mysql::list_tables;
+use cdc_mysql::{Connection, list_tables, quote};
 use cdc_program::{Fault, Result};
 
 use crate::{
@@ -31,11 +32,43 @@ async fn examine(topic: &str, server: &Server, url: &MysqlUrl, problems: &mut Ve
         problems
             .push(Fault::reconfigure(format!("{url} has no GTIDs, so capture cannot fail over to or from it"), fix));
     }
-    let history = History::new(scope(server, &source, &server.capture));
-    for name in list_tables(&mut source.connection, |name| history.scope.covers(name)).await? {
-        let table = source.connection.table(&name).await;
-        let captured = |table| history.captured(&name, &table).map_err(|unbound| unbound_fault(unbound, Some(topic)));
-        problems.extend(table.and_then(|table| table.map(captured).transpose()).err());
+    let mut history = History::new(scope(server, &source, &server.capture));
+    let names = list_tables(&mut source.connection, |name| history.scope.covers(name)).await?;
+    for pattern in history.scope.tables.iter().flat_map(|patterns| &patterns.0) {
+        // It is no problem, since the tables may be yet to come.
+        if !names.iter().any(|name| pattern.covers(name)) {
+            tracing::warn!("server `{topic}`: `{pattern}` covers no table that {url} can see");
+        }
     }
+    for name in names {
+        problems.extend(examine_table(topic, &mut source.connection, &mut history, &name).await.err());
+    }
+    problems.extend(history.idle_exclusions());
     Ok(())
+}
+
+async fn examine_table(
+    topic: &str,
+    connection: &mut Connection,
+    history: &mut History,
+    name: &TableName,
+) -> Result<()> {
+    let Some(create) = connection.create_table_sql(name).await? else { return Ok(()) };
+    let table = connection.parse_table(name, &create)?;
+    history.define(name, Some(table.clone()));
+    history.captured(name, &table).map_err(|unbound| unbound_fault(unbound, Some(topic)))?;
+
+    let (excluded, published): (Vec<_>, Vec<_>) =
+        table.columns.iter().partition(|column| history.scope.excluded.covers(name, &column.name));
+    let create = String::from_utf8_lossy(&create);
+    let leaks = published.iter().filter(|column| column.generated).filter_map(|column| {
+        // A server prints each column on a line of its own, and quotes the names in its expression.
+        let definition = create.lines().find_map(|line| line.trim_start().strip_prefix(&quote(&column.name)))?;
+        let secret = excluded.iter().find(|excluded| definition.contains(&quote(&excluded.name)))?;
+        Some(Fault::reconfigure(
+            format!("{name}.{} is published, and is generated from the excluded column `{}`", column.name, secret.name),
+            "add it to `exclude_columns`",
+        ))
+    });
+    Fault::combine(leaks.collect())
 }

@@ -65,6 +65,7 @@ pub struct Header {
 
 impl Header {
     const FILE_IN_USE: u8 = 0x01;
+    const THREAD_SPECIFIC: u16 = 0x04;
     const ARTIFICIAL: u16 = 0x20;
     const IGNORABLE: u16 = 0x80;
 
@@ -77,6 +78,11 @@ impl Header {
             return Err(Unreadable::Malformed("size"));
         }
         Ok(header)
+    }
+
+    /// Set on every statement that uses a temporary table, and on some others.
+    pub fn is_thread_specific(&self) -> bool {
+        self.flags & Self::THREAD_SPECIFIC != 0
     }
 
     /// The server made it up for this connection.

@@ -77,6 +77,17 @@ impl<'a> Query<'a> {
         Ok((cdc_ddl::parse(&self.sql, &printed), settings))
     }
 
+    /// What a CREATE or DROP of temporary tables would do without the word TEMPORARY.
+    pub fn temporary_effect(&self, settings: &DdlSettings) -> Option<DdlEffect> {
+        const WORD: &[u8] = b"TEMPORARY";
+        let at = self.sql.windows(WORD.len()).position(|word| word.eq_ignore_ascii_case(WORD))?;
+        let sql = [&self.sql[..at], &self.sql[at + WORD.len()..]].concat();
+        match cdc_ddl::parse(&sql, &cdc_mysql::logged_session(name(self.database).ok()?, settings)) {
+            Statement::Ddl(ddl) => Some(ddl.effect),
+            _ => None,
+        }
+    }
+
     /// `None` for an ALTER that MariaDB logs as it starts or is rolled back. It is logged again if it commits.
     fn settings(&self) -> Parsed<Option<DdlSettings>> {
         const MARIADB_EXPLICIT_DEFAULTS: u32 = 1 << 24;

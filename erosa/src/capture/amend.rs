@@ -42,9 +42,17 @@ impl Amendment {
 
 /// Moves a topic's place, and tells its readers of the gap. Returns what it told them.
 pub async fn skip(config: &Config, topic: &str, to: &Start) -> Result<String> {
+    let is_healthy = BrokerClient::new(config, topic).topic_status().await?.fault.is_none();
     let mut amendment = Amendment::open(config, topic).await?;
     let resume = checkpoint::begin_at(to, &mut amendment.source, &mut amendment.history).await?;
     let old = std::mem::replace(&mut amendment.resume, resume);
+    // A binlog that was reset may end at the same position by chance, but then capture has stopped.
+    let new = &amendment.resume.place;
+    if is_healthy && !new.server.is_empty() && (&old.place.server, &old.place.position) == (&new.server, &new.position)
+    {
+        let error = format!("topic `{topic}` is at {} already, so there is nothing to skip", old.place);
+        return Err(Fault::stop(error, "start `erosa run`"));
+    }
     let gap = format!("the changes of `{topic}` between {} and {} were left out", old.place, amendment.resume.place);
     amendment.outlet.batch.push(&Entry::Gap(gap.clone()));
     amendment.publish().await.map(|()| gap)

@@ -117,6 +117,8 @@ async fn connect(
             resume
         }
     };
+    // Only a warning, since the column may be yet to come.
+    history.idle_exclusions().for_each(|fault| tracing::warn!("server `{topic}`: {}", fault.error));
     outlet.save(history.take_changes());
     outlet.flush(resume.clone()).await;
     if searches_for_prepare {

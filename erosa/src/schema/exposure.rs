@@ -1,7 +1,8 @@
-//! `exclude_columns` goes by names, and DDL can give a column or its table another one.
+//! `exclude_columns` goes by names, which can be misspelt, or changed by DDL.
 
 use cdc_change::{DdlEffect, TableName};
 use cdc_ddl::{Catalog, Ddl, Table};
+use cdc_program::Fault;
 
 use super::History;
 
@@ -13,6 +14,19 @@ pub struct Exposure {
 }
 
 impl History {
+    /// A fault for each entry of `exclude_columns` whose tables are known and lack its column.
+    pub fn idle_exclusions(&self) -> impl Iterator<Item = Fault> {
+        self.scope.excluded.iter().filter_map(|(pattern, column)| {
+            let mut tables = self.catalog.tables.iter().filter(|(name, _)| pattern.covers(name)).peekable();
+            (tables.peek().is_some() && tables.all(|(_, table)| table.column(column).is_none())).then(|| {
+                Fault::reconfigure(
+                    format!("`exclude_columns` has `{pattern}.{column}`, and no such table has that column"),
+                    "correct its spelling, or the column that was meant is published",
+                )
+            })
+        })
+    }
+
     /// An excluded column that would be published under another name after this statement.
     pub fn exposure(&self, ddl: &Ddl) -> Option<Box<Exposure>> {
         let mut names = ddl.effect.tables();

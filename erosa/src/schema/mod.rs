@@ -8,6 +8,7 @@
 mod binding;
 mod exposure;
 mod lookup;
+mod temporary;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,6 +21,7 @@ use cdc_config::ColumnPatterns;
 use cdc_ddl::{Catalog, Ddl, Table};
 pub use exposure::Exposure;
 use foldhash::HashMap;
+use temporary::{Owner, TEMPORARY_KEY};
 
 use crate::source::LaterDdl;
 
@@ -56,6 +58,7 @@ pub struct History {
     unknown: BTreeSet<TableName>,
     /// The server has been asked about these since their last DDL.
     asked: BTreeSet<TableName>,
+    temporary: BTreeSet<(Owner, TableName)>,
     later: LaterDdl,
     /// By the bytes of the table map. `None` for a table outside the scope.
     bindings: HashMap<Box<[u8]>, Option<Arc<Captured>>>,
@@ -81,6 +84,8 @@ impl History {
                 }
             } else if let Some(name) = key.strip_prefix(DATABASE_KEY) {
                 history.catalog.databases.insert(name.to_owned(), serde_json::from_str(value)?);
+            } else if let Some(entry) = key.strip_prefix(TEMPORARY_KEY) {
+                history.temporary.insert(serde_json::from_str(entry)?);
             }
         }
         Ok(history)
@@ -127,6 +132,7 @@ impl History {
         let Catalog { databases, tables } = std::mem::take(&mut self.catalog);
         tables.keys().chain(&self.unknown.clone()).for_each(|name| self.note(name, false));
         databases.keys().for_each(|name| self.note_database(name));
+        self.temporary.clone().iter().for_each(|(owner, table)| self.set_temporary(*owner, table, false));
     }
 
     fn note(&mut self, name: &TableName, may_exist: bool) {

@@ -26,7 +26,7 @@ use std::{collections::BTreeMap, time::Duration};
 use cdc_change::{Entry, Op, Rows, SnapshotId, SnapshotStep, TableName};
 use cdc_ddl::Catalog;
 use cdc_link::{FromPublisher, SnapshotJob};
-use cdc_program::{Recovery, Result};
+use cdc_program::{Fault, Recovery, Result};
 use job::{Job, Stage};
 use read::{Found, Outcome, Reader};
 use tokio::{task::JoinSet, time::Instant};
@@ -204,7 +204,9 @@ impl Snapshots {
             }
             Ok(found) if window.is_calm() => found,
             // A read can fail because DDL came between, which the window then shows.
-            Err(fault) if !window.saw_ddl() || fault.recovery == Recovery::Retry => return Err(fault),
+            Err(fault) if !window.saw_ddl() || fault.recovery == Recovery::Retry => {
+                return Err(fault.about(window.subject()));
+            }
             _ => {
                 job.upsets += u32::from(window.calls_for_pin());
                 return reader.close_view().await;
@@ -249,9 +251,10 @@ impl Snapshots {
                 for (viewed, table) in tables.iter().zip(names.clone()) {
                     stream.outlet.batch.push(&step(SnapshotStep::TableBegin { table, create: viewed.create.clone() }));
                 }
+                let in_snapshot = |fault: Fault| fault.about(window.subject());
                 for viewed in &tables {
-                    let mut rows = reader.read_whole(&viewed.captured).await?;
-                    while let Some(chunk) = rows.next().await? {
+                    let mut rows = reader.read_whole(&viewed.captured).await.map_err(in_snapshot)?;
+                    while let Some(chunk) = rows.next().await.map_err(in_snapshot)? {
                         push_rows(stream, id, &viewed.captured.encoded, &chunk.bytes, chunk.count);
                         job.note_sent(chunk.bytes.len(), stream.outlet.batch.next_offset());
                         stream.flush_if_full().await;

@@ -62,6 +62,12 @@ impl Window {
         self.cascades.iter().map(|key| key.parent.clone()).collect()
     }
 
+    /// What is being read, for a message.
+    pub fn subject(&self) -> String {
+        let tables: Vec<_> = self.tables.iter().flatten().map(TableName::to_string).collect();
+        if tables.is_empty() { "a snapshot".to_owned() } else { format!("a snapshot of {}", tables.join(", ")) }
+    }
+
     pub fn is_calm(&self) -> bool {
         !self.is_upset
     }

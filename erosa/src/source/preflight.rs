@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use cdc_change::Patterns;
-use cdc_mysql::{ErrorCode, quote};
+use cdc_change::{Patterns, TableName};
+use cdc_mysql::{ErrorCode, quote, quote_table};
 use cdc_program::{Fault, Recovery, Result};
 use mysql_async::{Row, prelude::Queryable};
 
@@ -75,6 +75,16 @@ pub async fn problems(source: &mut Source, capture: &Patterns) -> Result<Vec<Fau
                 return Err(source.connection.fault(&error));
             }
             _ => {}
+        }
+    }
+    for pattern in capture.0.iter().map(ToString::to_string).filter(|pattern| !pattern.contains(['*', '?'])) {
+        let Ok(name) = pattern.parse::<TableName>() else { continue };
+        let shown = source.connection.driver.query_drop(format!("SHOW CREATE TABLE {}", quote_table(&name))).await;
+        if shown.is_err_and(|error| ErrorCode::of(&error) == Some(ErrorCode::TABLE_DENIED)) {
+            problems.push(Fault::reconfigure(
+                format!("{url} may not read table {name}"),
+                format!("GRANT SELECT ON {} TO {}", quote_table(&name), url.user),
+            ));
         }
     }
     if databases().count() < capture.0.len() && !may_read_anything(source).await? {

@@ -18,6 +18,7 @@ impl Assembler {
         let (statement, settings) = query.parse(self.history.scope.lower_case_names, self.current.is_block)?;
         let current = &mut self.current;
         current.thread_id = query.thread_id;
+        let (owner, may_use_temporary) = ((event.header.server_id, query.thread_id), event.header.is_thread_specific());
         match statement {
             Statement::Begin => current.is_block = true,
             Statement::XaStart(_) => (current.is_block, current.is_xa) = (true, true),
@@ -42,9 +43,21 @@ impl Assembler {
                 self.roll_back_prepared(&xid);
                 return Ok(true);
             }
-            Statement::XaEnd | Statement::XaPrepare | Statement::Other => {}
-            Statement::Ddl(_) if current.is_replayed => {}
+            Statement::XaEnd | Statement::XaPrepare => {}
+            Statement::Ddl(_) | Statement::Other if current.is_replayed => {}
+            Statement::Other => {
+                if let Some(effect) = query.temporary_effect(&settings) {
+                    self.history.apply_to_temporary(owner, &effect);
+                }
+            }
+            Statement::Ddl(ddl) if may_use_temporary && self.history.alters_temporary(owner, &ddl.effect) => {
+                self.history.apply_to_temporary(owner, &ddl.effect);
+            }
             Statement::Ddl(ddl) => self.define(&ddl, &query, settings)?,
+            Statement::Write { tables, .. }
+                if may_use_temporary
+                    && !tables.is_empty()
+                    && tables.iter().all(|table| self.history.is_temporary(owner, table)) => {}
             Statement::Write { tables, delete_all } => {
                 self.write(tables, delete_all, &query, settings).or_else(|obstacle| self.excuse(obstacle))?;
             }

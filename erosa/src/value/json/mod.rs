@@ -18,6 +18,11 @@ use crate::binlog::{Parsed, Unreadable};
 const DEPTH_MAX: usize = 128;
 const MALFORMED: Unreadable = Unreadable::Malformed("JSON document");
 
+/// Older servers print these two characters as they are, in documents and in paths.
+fn escape_controls(printed: &str) -> String {
+    printed.replace('\n', "\\n").replace('\x1f', "\\u001f")
+}
+
 #[derive(Default)]
 pub struct Writer {
     text: Vec<u8>,

@@ -26,6 +26,7 @@ pub enum Step {
 }
 
 pub fn parse(path: &str) -> Parsed<Vec<Step>> {
+    let path = super::escape_controls(path);
     let mut rest = path.strip_prefix('$').ok_or(MALFORMED)?;
     let mut steps = Vec::new();
     while !rest.is_empty() && steps.len() <= super::DEPTH_MAX {

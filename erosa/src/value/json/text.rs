@@ -6,7 +6,7 @@
 use cdc_change::ScalarType;
 use foldhash::HashSet;
 
-use super::{MALFORMED, Writer, path};
+use super::{MALFORMED, Writer, escape_controls, path};
 use crate::{binlog::Parsed, value::Scratch};
 
 /// NULL if every string in the column's document is real, or else the paths of those that are.
@@ -27,7 +27,7 @@ pub fn from_text<'a>(text: &[u8], true_strings: Option<&[u8]>, scratch: &'a mut 
 }
 
 fn parse_printed<T: serde::de::DeserializeOwned>(text: &[u8]) -> Parsed<T> {
-    let escaped = || String::from_utf8_lossy(text).replace('\n', "\\n").replace('\x1f', "\\u001f");
+    let escaped = || escape_controls(&String::from_utf8_lossy(text));
     serde_json::from_slice(text).or_else(|_| serde_json::from_str(&escaped())).map_err(|_| MALFORMED)
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use integration::{DATABASE, Folder, PATIENCE, Pipeline, Program, Server, Suite, config, inserts, run};
+use integration::{DATABASE, Flavor, Folder, PATIENCE, Pipeline, Program, Server, Suite, config, inserts, run};
 
 use super::{assert_mentions, capture, published, snapshot};
 use crate::{flavors, ids, shop};
@@ -44,7 +44,7 @@ async fn the_documented_grants_carry_a_whole_sync() {
         // A table without read views is the one that needs a lock.
         pipeline.source.sql("CREATE TABLE shop.plain (id INT) ENGINE MyISAM; INSERT INTO shop.plain VALUES (1)").await;
         published(&mut pipeline.suite, "shop.plain", 1).await;
-        assert_eq!(ids(&snapshot(&pipeline.suite, "shop.plain").await), [1]);
+        assert_eq!(ids(&snapshot(&mut pipeline.suite, "shop.plain").await), [1]);
     }
 }
 
@@ -52,9 +52,12 @@ async fn the_documented_grants_carry_a_whole_sync() {
 async fn the_doctor_lists_every_problem_at_once() {
     for flavor in flavors() {
         let server = shop(flavor, &["--binlog-format=STATEMENT", "--binlog-ignore-db=shop"]).await;
-        server.sql("CREATE USER weak").await;
+        let table = "CREATE TABLE shop.user (secret TEXT, hint TEXT AS (LEFT(secret, 3)))";
+        server.sql(&format!("{table}; CREATE DATABASE more; CREATE TABLE more.a (n INT); CREATE USER weak")).await;
         let url = format!("mysql://weak@{}", server.address());
-        let mut suite = Suite::new(&(config::source(&url, DATABASE) + "exclude_columns = [\"shop.item.id\"]\n"));
+        let source = config::source(&url, DATABASE).replace(r#""shop.*""#, r#""shop.*", "more.a""#);
+        let mut suite =
+            Suite::new(&(source + r#"exclude_columns = ["shop.item.id", "shop.user.secret", "shop.*.typo"]"#));
         suite.start(Program::Eromanga).await;
         let findings = async || {
             let output = suite.run(Program::Erosa, &["doctor"]).await;
@@ -65,8 +68,19 @@ async fn the_doctor_lists_every_problem_at_once() {
             &findings().await,
             &["binlog_format", "GRANT SELECT", "REPLICATION CLIENT", "REPLICATION SLAVE"],
         );
-        server.sql("GRANT SELECT, REPLICATION CLIENT ON *.* TO weak").await;
-        assert_mentions(&findings().await, &["binlog_format", "binlog_ignore_db", "REPLICATION SLAVE", "its key"]);
+        server.sql("GRANT REPLICATION CLIENT ON *.* TO weak; GRANT SELECT ON shop.* TO weak").await;
+        assert_mentions(
+            &findings().await,
+            &[
+                "binlog_format",
+                "binlog_ignore_db",
+                "REPLICATION SLAVE",
+                "its key",
+                "shop.user.hint",
+                "table more.a",
+                "typo",
+            ],
+        );
     }
 }
 
@@ -84,6 +98,12 @@ async fn certificates() -> Folder {
     folder
 }
 
+async fn assert_refused(sections: &str, cause: &str) {
+    let output = Suite::new(sections).run(Program::Erosa, &["run"]).await;
+    assert_eq!(output.code, Some(2), "{output:?}");
+    assert_mentions(&output.stderr, &[cause, "ssl-ca"]);
+}
+
 #[tokio::test]
 async fn tls_checks_the_authority_and_the_host_name_as_the_url_asks() {
     let folder = certificates().await;
@@ -96,6 +116,11 @@ async fn tls_checks_the_authority_and_the_host_name_as_the_url_asks() {
         let source = |host: &str, options: &str| {
             config::source(&format!("mysql://tls:secret@{host}:{}?{options}", server.port()), DATABASE)
         };
+        if flavor == Flavor::Mysql57 {
+            // The lab's build has no TLS that is still in use, and that must not lead to a plain connection.
+            assert_refused(&source("localhost", "ssl-mode=REQUIRED"), "TLS").await;
+            continue;
+        }
 
         let accepted = [
             ("localhost", format!("ssl-ca={ca}")),
@@ -117,9 +142,7 @@ async fn tls_checks_the_authority_and_the_host_name_as_the_url_asks() {
         ];
         for (host, options) in refused {
             eprintln!("at {host} with {options}");
-            let output = Suite::new(&source(host, &options)).run(Program::Erosa, &["run"]).await;
-            assert_eq!(output.code, Some(2), "{output:?}");
-            assert_mentions(&output.stderr, &["TLS", "certificate", "ssl-ca"]);
+            assert_refused(&source(host, &options), "invalid peer certificate").await;
         }
     }
 }

@@ -23,7 +23,7 @@ async fn excluded_columns_never_reach_the_broker() {
     server.sql(table).await;
     let sections = config::source(&server.url(), DATABASE) + "exclude_columns = [\"shop.*.secret\"]\n";
     let mut suite = capture(&sections).await;
-    assert_eq!(rows(&snapshot(&suite, "shop.user").await), [json!({"id": 1, "name": "in a snapshot"})]);
+    assert_eq!(rows(&snapshot(&mut suite, "shop.user").await), [json!({"id": 1, "name": "in a snapshot"})]);
     let changes = "USE shop; UPDATE user SET secret = 'classified 2'; ALTER TABLE user MODIFY secret TEXT AFTER name;
         CREATE TABLE copied SELECT * FROM user; DELETE FROM user;
         INSERT INTO user VALUES (2, 'in the binlog', 'classified 3')";

@@ -48,6 +48,7 @@ async fn a_purged_or_reset_binlog_stops_capture_until_a_skip_and_a_recopy() {
         pipeline.start().await;
 
         pipeline.suite.kill(Program::Erosa);
+        assert_mentions(&pipeline.suite.run(Program::Erosa, &["skip", TOPIC]).await.stderr, &["nothing to skip"]);
         pipeline.source.sql("ALTER TABLE shop.item ADD note TEXT FIRST; INSERT INTO shop.item (id) VALUES (1)").await;
         purge(&pipeline.source).await;
         assert_mentions(&erosa_fails(&mut pipeline.suite, 1).await, &["purged", "erosa skip source"]);

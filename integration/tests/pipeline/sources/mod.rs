@@ -57,20 +57,22 @@ async fn erosa_fails(suite: &mut Suite, status: i32) -> String {
 
 /// The topic's events about `tables`, from its beginning through the row with this `id`.
 async fn published(suite: &mut Suite, tables: &str, id: u64) -> Vec<Value> {
-    let (name, broker) = (format!("reader{}", fastrand::u64(..)), suite.broker.clone());
-    suite.subscribe(&name, tables).await;
-    tokio::select! {
-        events = broker.consume_through(&name, has_id(id)) => events,
-        status = suite.daemon(Program::Erosa).exited() => panic!("erosa ended ({status}) before row {id}"),
-    }
+    read(suite, json!({"topic": TOPIC, "tables": [tables], "from": "earliest"}), has_id(id)).await
 }
 
 /// The events of a new snapshot of `tables`.
-async fn snapshot(suite: &Suite, tables: &str) -> Vec<Value> {
-    let name = format!("snapshot{}", fastrand::u64(..));
+async fn snapshot(suite: &mut Suite, tables: &str) -> Vec<Value> {
     let settings = json!({"topic": TOPIC, "tables": [tables], "from": "latest", "snapshot": true});
-    suite.broker.subscribe(&name, settings).await;
-    suite.broker.consume_through(&name, |event| event["op"] == "snapshot_end").await
+    read(suite, settings, |event| event["op"] == "snapshot_end").await
+}
+
+async fn read(suite: &mut Suite, settings: Value, is_last: impl Fn(&Value) -> bool) -> Vec<Value> {
+    let (name, broker) = (format!("reader{}", fastrand::u64(..)), suite.broker.clone());
+    broker.subscribe(&name, settings).await;
+    tokio::select! {
+        events = broker.consume_through(&name, is_last) => events,
+        status = suite.daemon(Program::Erosa).exited() => panic!("erosa ended ({status}) before the awaited event"),
+    }
 }
 
 /// The new row of each event that has one.

@@ -72,24 +72,30 @@ fn text(rng: &mut Rng, alphabet: &str, chars_max: usize) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('\0', r"\0"))
 }
 
-fn json(rng: &mut Rng, depth: u8) -> String {
-    let members = |rng: &mut Rng| (0..rng.u8(..4)).map(|_| json(rng, depth + 1)).collect::<Vec<_>>();
+fn json(rng: &mut Rng, flavor: Flavor, depth: u8) -> String {
+    let members = |rng: &mut Rng| (0..rng.u8(..4)).map(|_| json(rng, flavor, depth + 1)).collect::<Vec<_>>();
     match rng.u8(if depth < 3 { 0..15 } else { 4..15 }) {
         0 | 1 => format!("JSON_ARRAY({})", members(rng).join(", ")),
         2 | 3 => {
-            let members = members(rng).into_iter().map(|value| format!("{}, {value}", text(rng, "é🦦.[\x0b\x1f", 4)));
+            // MySQL 5.7 has no path to an empty key.
+            let stem = if flavor == Flavor::Mysql57 { "'k' " } else { "" };
+            let members =
+                members(rng).into_iter().map(|value| format!("{stem}{}, {value}", text(rng, "é🦦.[\x0b\x1f", 4)));
             format!("JSON_OBJECT({})", members.collect::<Vec<_>>().join(", "))
         }
         4 => format!("CAST('{}' AS JSON)", pick(rng, &["null", "true", "false"])),
         5 => (rng.i64(..) >> rng.u8(..64)).to_string(),
         6 => format!("CAST({} AS UNSIGNED)", rng.u64(..) >> rng.u8(..64)),
+        // MySQL 5.7 prints a whole double as an integer, so a snapshot cannot tell the two apart.
+        7 if flavor == Flavor::Mysql57 => format!("{:e}", rng.f64()),
         7 => double(rng),
         8 => format!("{}1{}.{}", sign(rng), digits(rng, 3), digits(rng, 5)),
         9 => format!("DATE '{}'", date(rng, 1..=9999)),
         // MySQL itself garbles a longer time on its way into a document.
         10 => format!("TIME '{}{}'", sign(rng), clock(rng, 32)),
         11 => format!("TIMESTAMP '{} {}'", date(rng, 1..=9999), clock(rng, 24)),
-        12 => format!("x'{}'", hex(rng, 5)),
+        // On MySQL 5.7 the target's bytes come out with another type number.
+        12 if flavor != Flavor::Mysql57 => format!("UNHEX('{}')", hex(rng, 5)),
         // This takes a document past 64 KB, where its offsets grow.
         13 if rng.u8(..8) == 0 => "REPEAT('long', 17000)".to_owned(),
         _ => text(rng, "é河🦦\r\x08\x0b\x0c\x01\x1f\x7f", 12),
@@ -207,7 +213,7 @@ pub fn random_columns(rng: &mut Rng, flavor: Flavor, fraction: usize) -> Vec<Col
             }),
         ]);
     } else {
-        let document = |rng: &mut Rng| format!("JSON_EXTRACT(JSON_ARRAY({}), '$[0]')", json(rng, 0));
+        let document = move |rng: &mut Rng| format!("JSON_EXTRACT(JSON_ARRAY({}), '$[0]')", json(rng, flavor, 0));
         columns.extend([column("JSON", Form::Json, document), column("JSON", Form::Json, document)]);
     }
     if flavor == Flavor::Mysql96 {

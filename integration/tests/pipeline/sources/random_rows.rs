@@ -78,7 +78,7 @@ async fn the_binlog_a_snapshot_the_source_and_the_target_agree_on_random_rows() 
             let (table, columns) = (format!("shop.t{fraction}"), random_columns(&mut rng, flavor, fraction));
             create_and_fill(&pipeline.source, &table, &columns, &mut rng).await;
             let logged = rows(&published(&mut pipeline.suite, &table, ROWS).await);
-            let read = rows(&snapshot(&pipeline.suite, &table).await);
+            let read = rows(&snapshot(&mut pipeline.suite, &table).await);
             let list: Vec<_> =
                 columns.iter().enumerate().map(|(n, column)| printing(column.form, &format!("c{n}"))).collect();
             let select = format!("SET time_zone = '+00:00'; SELECT {} FROM {table} ORDER BY id", list.join(", "));

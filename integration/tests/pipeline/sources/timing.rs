@@ -47,7 +47,11 @@ async fn a_snapshot_waits_for_a_transaction_that_is_logged_but_not_yet_committed
         settings.dedup();
         for options in settings {
             eprintln!("with {options:?}");
-            let server = shop(flavor, options).await;
+            // conda-forge's 5.7 does not find its plugins by itself.
+            let plugins =
+                format!("--plugin-dir={}", flavor.program("mysqld").with_file_name("../lib/plugin").display());
+            let own: &[&str] = if flavor == Flavor::Mysql57 { &[&plugins] } else { &[] };
+            let server = shop(flavor, &[options, own].concat()).await;
             server.sql("INSERT INTO shop.item VALUES (1, 0)").await;
             let proxy = Proxy::to(server.address()).await;
             let mut suite = capture(&config::source(&proxy.url(), DATABASE)).await;
@@ -61,7 +65,7 @@ async fn a_snapshot_waits_for_a_transaction_that_is_logged_but_not_yet_committed
                     until("erosa keeps asking the server", async || proxy.bytes_passed() > goal).await;
                     release_commits(&server).await;
                 };
-                tokio::join!(async { assert_eq!(ids(&snapshot(&suite, "shop.item").await), [1, 2]) }, release);
+                tokio::join!(async { assert_eq!(ids(&snapshot(&mut suite, "shop.item").await), [1, 2]) }, release);
             };
             tokio::join!(server.sql("INSERT INTO shop.item VALUES (2, 0)"), read);
         }
