@@ -230,7 +230,7 @@ impl Snapshots {
             Found::Definition(name, _) if !history.scope.covers(&name) => job.pass(&[]),
             Found::Definition(name, Some((create, table))) => {
                 if history.catalog.tables.get(&name).is_none_or(|known| !read::same_columns(known, &table)) {
-                    history.define(&name, Some(table));
+                    history.define(&name, Some(*table));
                 }
                 if job.reads_in_chunks(&name, history) {
                     stream.outlet.batch.push(&step(SnapshotStep::TableBegin { table: name, create }));

@@ -45,7 +45,7 @@ pub enum Found {
         definitions: Vec<(TableName, Table)>,
     },
     /// `None` if the table is gone.
-    Definition(TableName, Option<(Vec<u8>, Table)>),
+    Definition(TableName, Option<(Vec<u8>, Box<Table>)>),
     Chunk(Arc<Captured>, Chunk),
     View(Vec<Viewed>),
     /// The server's table is not the one that the read was meant for.
@@ -189,7 +189,8 @@ async fn perform(connection: &mut Connection, read: Read, is_pinned: bool) -> Re
         }
         Read::Definition(name) => {
             let create = connection.create_table_sql(&name).await?;
-            let defined = create.map(|create| connection.parse_table(&name, &create).map(|table| (create, table)));
+            let defined =
+                create.map(|create| connection.parse_table(&name, &create).map(|table| (create, table.into())));
             Ok(Found::Definition(name, defined.transpose()?))
         }
         Read::Chunk { captured, table, after, rows } => {
