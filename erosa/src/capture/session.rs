@@ -129,6 +129,7 @@ async fn connect(
     let (dump, events) = source.dump(resume.replay_from.as_ref().unwrap_or(&resume.place), Until::Forever).await?;
     tracing::info!("server `{topic}`: capturing {} from {}", source.url(), resume.place);
     outlet.send(&FromPublisher::Health(None));
+    outlet.send(&FromPublisher::Setting(server.capture.clone()));
     let assembler = Assembler::new(history, resume, source.identity.clone(), end);
     Ok((source, Follower { events, assembler, topic: Some(topic.to_owned()) }, dump, has_old_capture))
 }

@@ -19,7 +19,7 @@ use crate::binlog::stream::{EventStream, Framing};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A connection that misses this many heartbeats is dead, though it may look open.
-const SILENCE_MAX: Duration = HEARTBEAT.saturating_mul(15);
+pub const SILENCE_MAX: Duration = HEARTBEAT.saturating_mul(15);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
@@ -80,7 +80,7 @@ impl Source {
     }
 }
 
-fn timed_out() -> mysql_async::Error {
+pub fn timed_out() -> mysql_async::Error {
     io::Error::from(io::ErrorKind::TimedOut).into()
 }
 

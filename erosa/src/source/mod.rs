@@ -71,8 +71,10 @@ impl Source {
 
     async fn binlog_status(&mut self) -> Result<Row> {
         let is_renamed = !self.is_mariadb() && self.connection.server.version >= 80200;
-        let status =
-            self.connection.first(if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await?;
+        let ask = self.connection.first(if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" });
+        // The stream waits for this answer, so its heartbeats cannot tell of a dead server meanwhile.
+        let status = tokio::time::timeout(dump::SILENCE_MAX, ask).await;
+        let status = status.map_err(|_| self.connection.fault(&dump::timed_out()))??;
         status.ok_or_else(|| Fault::reconfigure(format!("{} keeps no binlog", self.url()), "start it with `--log-bin`"))
     }
 

@@ -12,8 +12,8 @@ mod mistakes;
 mod occupied_target;
 mod sources;
 mod status;
-mod syncs;
 mod subscriptions;
+mod syncs;
 mod tail;
 mod values;
 

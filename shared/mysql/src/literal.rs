@@ -129,23 +129,23 @@ fn typed_scalar(sql: &mut Vec<u8>, TypedScalar { scalar_type, value, .. }: &Type
             sql.extend(format!(" AS DATETIME(6)) /*!80004 {} */", through_column_end("TIMESTAMP(6)")).bytes());
         }
         ScalarType::Opaque(code) => {
-            let column = match code {
-                16 => format!("BIT({})", value.len() * 8),
-                249 => "TINYBLOB".to_owned(),
-                250 => "MEDIUMBLOB".to_owned(),
-                251 => "LONGBLOB".to_owned(),
-                252 => "BLOB".to_owned(),
-                254 => format!("BINARY({})", value.len()),
-                _ => String::new(),
-            };
             let hex: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
-            let bytes = format!("{}x'{hex}'", if *code == 16 { "0 + " } else { "" });
-            let typed = if column.is_empty() {
-                bytes
-            } else {
-                format!("{THROUGH_COLUMN}{bytes}{}", through_column_end(&column))
+            let through = |column: &str| format!("{THROUGH_COLUMN}x'{hex}'{}", through_column_end(column));
+            let expression = match code {
+                // To a server without JSON_TABLE, such a literal is a BIT as it is.
+                16 => {
+                    let end = through_column_end(&format!("BIT({})", value.len() * 8));
+                    format!("/*!80004 {THROUGH_COLUMN} 0 + */ x'{hex}' /*!80004 {end} */")
+                }
+                249 => through("TINYBLOB"),
+                250 => through("MEDIUMBLOB"),
+                251 => through("LONGBLOB"),
+                252 => through("BLOB"),
+                253 => format!("UNHEX('{hex}')"),
+                254 => through(&format!("BINARY({})", value.len())),
+                _ => format!("CAST(x'{hex}' AS BINARY)"),
             };
-            sql.extend(typed.bytes());
+            sql.extend(expression.bytes());
         }
     }
     Ok(())
