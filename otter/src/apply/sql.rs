@@ -8,7 +8,8 @@ use crate::target::{TargetColumn, TargetTable};
 
 /// Past these a statement gains nothing, and its parse tree outgrows the processor's cache.
 const STATEMENT_BYTES: usize = 48 << 10;
-const DELETE_KEYS_MAX: usize = 2000;
+/// From 1,000 on, MariaDB turns a list into a join.
+const DELETE_KEYS_MAX: usize = 900;
 /// In a row that does not fit in a packet, values from this size on are sent ahead in variables.
 const LARGE_VALUE_BYTES: usize = 16 << 10;
 
@@ -96,7 +97,7 @@ impl<'a> Sql<'a> {
         let table = self.table;
         let mut rows = rows.iter().peekable();
         while rows.peek().is_some() {
-            self.push(&format!("DELETE FROM {} WHERE ", table.quoted));
+            self.push(&table.delete);
             if let [column] = table.source.key[..] {
                 self.push(&format!("{} IN (", table.columns[column].quoted));
             }

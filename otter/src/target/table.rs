@@ -30,6 +30,8 @@ pub struct TargetTable {
     pub columns: Vec<TargetColumn>,
     /// `INSERT INTO t (…) VALUES `
     pub insert: String,
+    /// `DELETE … WHERE `. A server would scan a small table, and wait on rows of a group that must commit later.
+    pub delete: String,
     /// Ends each inserted row: values for the excluded columns that need one.
     pub fillers: String,
     /// `None` if no unique key of the target is the source's key.
@@ -119,6 +121,10 @@ impl TargetTable {
         let quoted = quote_table(&name);
         Ok(Self {
             insert: format!("INSERT INTO {quoted} ({}) VALUES ", names.join(",")),
+            delete: match keys.first().filter(|index| is_simple && !index.hashed) {
+                Some(index) => format!("DELETE {quoted} FROM {quoted} FORCE INDEX ({}) WHERE ", quote(&index.name)),
+                None => format!("DELETE FROM {quoted} WHERE "),
+            },
             fillers: needy.iter().map(|(_, column)| format!(",{}", blank(&column.kind))).collect(),
             upsert: (!keys.is_empty())
                 .then(|| upsert_clause(&quoted, &columns, &source.key, is_simple, server))

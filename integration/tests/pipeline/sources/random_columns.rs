@@ -123,7 +123,7 @@ fn numbers(rng: &mut Rng, columns: &mut Vec<Column>) {
     columns.extend([
         column(format!("BIT({bits})"), Form::Integer, move |rng| format!("b'{:b}'", rng.u64(..) >> (64 - bits))),
         column("YEAR", Form::Integer, |rng| [0, 1901, 2155, rng.u16(1901..2155)][rng.usize(..4)].to_string()),
-        column(pick(rng, &["FLOAT", "FLOAT", "FLOAT(7,3)", "FLOAT ZEROFILL"]), Form::Float, |rng| {
+        column(pick(rng, &["FLOAT", "FLOAT", "FLOAT(9,3)", "FLOAT ZEROFILL"]), Form::Float, |rng| {
             let usual = format!("{:e}", (rng.f32() - 0.5) * 10_f32.powi(rng.i32(-9..12)));
             extreme_or(rng, &["0", "3.4028234e38", "-1.17549435e-38", "1e-45", "16777217"], usual)
         }),

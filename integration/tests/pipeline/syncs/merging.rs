@@ -56,3 +56,21 @@ async fn a_backlog_of_clashing_changes_ends_as_at_the_source() {
         assert_eq!(pipeline.suite.log(Program::Otter).matches("applying to").count(), 3);
     }
 }
+
+#[tokio::test]
+async fn groups_on_a_small_table_do_not_wait_on_each_other() {
+    for flavor in flavors() {
+        let mut pipeline = following(flavor, TABLES, "").await;
+        let round = |n: u32| {
+            let rows: Vec<_> = (1..=20).map(|id| format!("({}, 'x')", n * 100 + id)).collect();
+            format!(
+                "INSERT INTO shop.plain VALUES {}; DELETE FROM shop.plain WHERE id < {}",
+                rows.join(", "),
+                n * 100 + 18
+            )
+        };
+        pipeline.source.sql(&(0..300).map(round).collect::<Vec<_>>().join("; ")).await;
+        pipeline.assert_converges().await;
+        assert!(!pipeline.suite.log(Program::Otter).contains("trying again"));
+    }
+}
