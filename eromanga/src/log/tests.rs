@@ -42,7 +42,8 @@ fn a_tail_torn_at_any_byte_is_dropped() {
     let folder = filled(3);
     let path = segment::path(folder.path(), 0);
     let whole = fs::read(&path).unwrap();
-    for length in whole.len() / 3 * 2..whole.len() {
+    let two_batches = fs::read(segment::path(filled(2).path(), 0)).unwrap().len();
+    for length in two_batches..whole.len() {
         fs::write(&path, &whole[..length]).unwrap();
         let (log, appender) = Log::open(folder.path()).unwrap();
         assert_eq!((log.end().offset, appender.state()["last"].as_str()), (6, "2"), "cut at {length}");

@@ -178,8 +178,10 @@ impl<'a> Group<'a> {
         let mut script = Script { early: Vec::new(), late: self.late, footprint };
         let must_wait = self.has_cascades || earlier.iter().any(|other| other.is_everything);
         for (name, pending) in self.tables {
-            let frees_values = !pending.table.is_simple && pending.nets.values().any(|net| pending.deletes(net));
-            let is_entangled = pending.has_statements || !pending.appended.is_empty() || frees_values;
+            // A delete can free another key's unique value. And a server may scan a small table for it, whatever the
+            // hint, and then wait on the rows of a group that must commit later.
+            let deletes = pending.nets.values().any(|net| pending.deletes(net));
+            let is_entangled = pending.has_statements || !pending.appended.is_empty() || deletes;
             let rivals: Vec<_> = earlier.iter().filter(|other| other.tables.contains_key(name)).collect();
             let waits =
                 must_wait || pending.has_statements || rivals.iter().any(|other| is_entangled || other.tables[name]);

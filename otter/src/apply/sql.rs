@@ -97,7 +97,7 @@ impl<'a> Sql<'a> {
         let table = self.table;
         let mut rows = rows.iter().peekable();
         while rows.peek().is_some() {
-            self.push(&table.delete);
+            self.push(&format!("DELETE FROM {} WHERE ", table.quoted));
             if let [column] = table.source.key[..] {
                 self.push(&format!("{} IN (", table.columns[column].quoted));
             }

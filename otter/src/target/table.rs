@@ -30,16 +30,12 @@ pub struct TargetTable {
     pub columns: Vec<TargetColumn>,
     /// `INSERT INTO t (…) VALUES `
     pub insert: String,
-    /// `DELETE … WHERE `. A server would scan a small table, and wait on rows of a group that must commit later.
-    pub delete: String,
     /// Ends each inserted row: values for the excluded columns that need one.
     pub fillers: String,
     /// `None` if no unique key of the target is the source's key.
     pub upsert: Option<String>,
     /// The source's columns in the target's other unique keys.
     pub unique_columns: Vec<usize>,
-    /// Two rows clash only if their keys have equal bytes.
-    pub is_simple: bool,
     /// Deleting a row and inserting it anew would lose these.
     pub has_own_columns: bool,
     pub cascades_on_delete: bool,
@@ -111,6 +107,7 @@ impl TargetTable {
         let every_column = || (0..columns.len()).collect::<Vec<_>>();
         let is_exact =
             |column: &Column| !matches!(column.kind, ColumnKind::Text { .. } | ColumnKind::Float | ColumnKind::Double);
+        // Two rows then clash only if their keys have equal bytes.
         let is_simple =
             others.is_empty() && source.key_columns().all(is_exact) && !keys.iter().any(|index| index.has_prefix);
         // A virtual column need not be logged, so its key can change unseen.
@@ -121,10 +118,6 @@ impl TargetTable {
         let quoted = quote_table(&name);
         Ok(Self {
             insert: format!("INSERT INTO {quoted} ({}) VALUES ", names.join(",")),
-            delete: match keys.first().filter(|index| is_simple && !index.hashed) {
-                Some(index) => format!("DELETE {quoted} FROM {quoted} FORCE INDEX ({}) WHERE ", quote(&index.name)),
-                None => format!("DELETE FROM {quoted} WHERE "),
-            },
             fillers: needy.iter().map(|(_, column)| format!(",{}", blank(&column.kind))).collect(),
             upsert: (!keys.is_empty())
                 .then(|| upsert_clause(&quoted, &columns, &source.key, is_simple, server))
@@ -149,7 +142,6 @@ impl TargetTable {
             name,
             quoted,
             columns,
-            is_simple,
             is_identical,
             is_shared,
         })
