@@ -52,6 +52,8 @@ async fn exchange(subscription: &Subscription, link: &mut ConsumerLink) -> Resul
             }
             Ok(Frame::Message(FromConsumer::Snapshot(request))) => subscription.request_snapshot(request)?,
             Ok(Frame::Message(FromConsumer::Progress(cursor, report))) => subscription.note_progress(cursor, report)?,
+            // No batch is ever deleted.
+            Ok(Frame::Message(FromConsumer::Hold(_))) => {}
             Ok(Frame::Batch(_)) | Err(_) => return Ok(()),
         }
     }

@@ -64,6 +64,8 @@ pub enum FromConsumer {
     Snapshot(SnapshotRequest),
     /// Everything before the cursor is durable at the target, and the report describes it there.
     Progress(Option<Cursor>, Report),
+    /// The consumer may start again from here, however far it has acknowledged, so the topic must keep this much.
+    Hold(Cursor),
 }
 
 /// Why the broker closes a consumer's link after a command.
