@@ -8,8 +8,6 @@ pub mod commands;
 mod sync;
 mod target;
 
-pub use sync::run_sync;
-
 /// The broker's name for a sync's cursor.
 fn subscription_name(sync: &str) -> String {
     format!("otter.{sync}")

@@ -1,15 +1,19 @@
 //! End-to-end tests, in one binary so that they link once. `make test` builds the programs that they run.
 
 mod bank;
+mod broker;
 mod cases;
+mod checks;
 mod crashes;
 mod dump;
 mod first_copy;
 mod lab;
 mod lifecycle;
 mod logins;
+mod migrations;
 mod mistakes;
 mod occupied_target;
+mod sites;
 mod sources;
 mod status;
 mod subscriptions;

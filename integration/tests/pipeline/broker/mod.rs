@@ -1,0 +1,1 @@
+//! The broker, on each of its back ends.

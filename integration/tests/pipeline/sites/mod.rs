@@ -1,0 +1,1 @@
+//! Syncs in which every site takes writes.

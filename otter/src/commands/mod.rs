@@ -1,0 +1,87 @@
+//! The subcommands that are about syncs.
+
+mod control;
+
+use std::time::Duration;
+
+use cdc_change::Patterns;
+use cdc_config::Config;
+use cdc_link::{Command as Order, Recopy};
+use cdc_program::{Fault, Result, until_signal};
+use clap::Subcommand;
+pub use control::wait;
+
+use crate::sync::run_sync;
+
+#[derive(Subcommand)]
+pub enum SyncCommand {
+    /// Run every sync, or those named
+    Run { syncs: Vec<String> },
+    /// Exit once the first copy is done and all that was committed before the call is on the target
+    Wait {
+        sync: String,
+        /// Exit with status 1 after this long
+        #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+        timeout: Duration,
+    },
+    /// Show the state and lag of each sync, and why one has stopped
+    Status {
+        syncs: Vec<String>,
+        /// One JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop writing to a sync's target until `resume`
+    Pause { sync: String },
+    /// Go on with a sync that is paused or has stopped
+    Resume { sync: String },
+    /// Leave out the change at which a sync has stopped, keep it in `_otter`.`skipped`, and go on
+    Skip { sync: String },
+    /// Replace a sync's tables on the target with new copies
+    Recopy {
+        sync: String,
+        /// Only these tables, such as 'shop.order*,shop.item'
+        #[arg(long)]
+        tables: Option<Patterns>,
+    },
+    /// List every setting, privilege or table that stands in the way, each with its fix
+    Doctor { syncs: Vec<String> },
+}
+
+impl SyncCommand {
+    pub async fn run(self, config: &Config) -> Result<()> {
+        match self {
+            Self::Run { syncs } => {
+                let syncs = chosen(config, syncs)?.into_iter().map(|name| run_sync(config.clone(), name));
+                until_signal(cdc_program::run_all(syncs)).await
+            }
+            Self::Wait { sync, timeout } => control::wait(config, &sync, timeout).await,
+            Self::Status { syncs, json } => control::status(config, &chosen(config, syncs)?, json).await,
+            Self::Pause { sync } => control::command(config, &sync, Order::Pause).await,
+            Self::Resume { sync } => control::command(config, &sync, Order::Resume).await,
+            Self::Skip { sync } => control::skip(config, &sync).await,
+            Self::Recopy { sync, tables } => {
+                control::command(config, &sync, Order::Recopy(Recopy { id: fastrand::u64(..), tables })).await
+            }
+            Self::Doctor { syncs } => {
+                let mut findings = Vec::new();
+                for name in chosen(config, syncs)? {
+                    findings.push((format!("sync `{name}`"), control::problems(config, &name).await?));
+                }
+                cdc_program::print_findings(&findings)
+            }
+        }
+    }
+}
+
+fn chosen(config: &Config, named: Vec<String>) -> Result<Vec<String>> {
+    named.iter().try_for_each(|name| config.sync(name).map(drop))?;
+    let syncs: Vec<_> = config.syncs.keys().filter(|name| named.is_empty() || named.contains(name)).cloned().collect();
+    if syncs.is_empty() {
+        return Err(Fault::reconfigure(
+            "the configuration has no sync",
+            "add a [syncs.NAME] section with `from`, `to` and `tables`",
+        ));
+    }
+    Ok(syncs)
+}
