@@ -16,6 +16,18 @@ use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::{Flavor, Folder, PATIENCE, Port, Process, process::read_log, wait::POLL_INTERVAL, within};
 
+/// These halve what a server costs to start and to write to. A killed process still loses nothing: only a dead
+/// machine would. Benchmarks, which are release builds, do without them.
+const THRIFTY_OPTIONS: [&str; 7] = [
+    "--performance-schema=OFF",
+    "--innodb-flush-method=nosync",
+    "--innodb-doublewrite=OFF",
+    "--innodb-use-native-aio=OFF",
+    "--innodb-log-buffer-size=4M",
+    "--loose-innodb-log-writer-threads=OFF",
+    "--loose-aria-pagecache-buffer-size=8M",
+];
+
 /// Has default settings but for a row binlog, small buffers and no GTIDs. `root` has no password.
 ///
 /// It is tied to no runtime, so tests may share one in a static. It is killed on drop, or when this process ends.
@@ -55,6 +67,9 @@ impl Server {
         if flavor == Flavor::Mysql57 {
             // conda-forge's build does not find its error messages by itself.
             options.push(format!("--lc-messages-dir={}", mysqld.with_file_name("../share/mysql").display()));
+        }
+        if cfg!(debug_assertions) {
+            options.extend(THRIFTY_OPTIONS.map(String::from));
         }
         options.extend(extra_options.iter().map(|option| option.to_string()));
 
