@@ -3,18 +3,25 @@
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
+    time::Duration,
 };
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-    sync::watch,
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
+    sync::{mpsc, watch},
     task::{JoinHandle, JoinSet},
+    time::{Instant, sleep_until},
 };
 
 use crate::{PATIENCE, within};
 
 const BUFFER_BYTES: usize = 64 << 10;
+/// With a delay, this many reads may be under way in each direction: the window of a tuned long-distance link.
+const READS_UNDER_WAY: usize = 512;
 
 /// Runs on the caller's runtime until it is dropped.
 pub struct Proxy {
@@ -26,6 +33,8 @@ pub struct Proxy {
 #[derive(Default)]
 struct State {
     cuts: u64,
+    is_severed: bool,
+    one_way_delay: Duration,
     bytes_passed: u64,
     freeze_at_bytes: Option<u64>,
     /// The end of the next request that gets no reply.
@@ -54,6 +63,25 @@ impl Proxy {
     /// The URL of the database server behind it.
     pub fn url(&self) -> String {
         format!("mysql://root@{}", self.address)
+    }
+
+    /// The URL of the broker behind it.
+    pub fn http_url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Holds all bytes for half of `round_trip` in each direction, without making later ones wait for them.
+    pub fn delay(&self, round_trip: Duration) {
+        self.state.send_modify(|state| state.one_way_delay = round_trip / 2);
+    }
+
+    /// Closes every open connection, and each new one, until [`Self::heal`].
+    pub fn sever(&self) {
+        self.state.send_modify(|state| (state.is_severed, state.cuts) = (true, state.cuts + 1));
+    }
+
+    pub fn heal(&self) {
+        self.state.send_modify(|state| state.is_severed = false);
     }
 
     /// Closes every open connection. New ones work.
@@ -113,7 +141,8 @@ async fn accept(listener: TcpListener, server: SocketAddr, state: watch::Sender<
         let (state, cuts_before) = (state.clone(), state.borrow().cuts);
         connections.spawn(async move {
             tokio::select! {
-                () = reach(&state, |state| state.cuts > cuts_before) => {}
+                biased;
+                () = reach(&state, |state| state.is_severed || state.cuts > cuts_before) => {}
                 _closed = relay(client, server, &state) => {}
             }
         });
@@ -124,31 +153,13 @@ async fn relay(mut client: TcpStream, server: SocketAddr, state: &watch::Sender<
     let mut server = TcpStream::connect(server).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) = (client.split(), server.split());
-
-    let requests = async {
-        let mut buffer = vec![0; BUFFER_BYTES];
-        while let length @ 1.. = from_client.read(&mut buffer).await? {
-            reach(state, |state| !state.is_frozen()).await;
-            let request = &buffer[..length];
-            let ends_request = |ending: &mut &str| request.ends_with(ending.as_bytes());
-            if state.send_if_modified(|state| state.doomed_request.take_if(ends_request).is_some()) {
-                return Ok(Some(request.to_vec()));
-            }
-            state.send_modify(|state| state.bytes_passed += length as u64);
-            to_server.write_all(request).await?;
-        }
-        io::Result::Ok(None)
+    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let is_doomed = |request: &[u8]| {
+        let ends_request = |ending: &mut &str| request.ends_with(ending.as_bytes());
+        state.send_if_modified(|state| state.doomed_request.take_if(ends_request).is_some())
     };
-    let replies = async {
-        let mut buffer = vec![0; BUFFER_BYTES];
-        while let length @ 1.. = from_server.read(&mut buffer).await? {
-            reach(state, |state| !state.is_frozen()).await;
-            state.send_modify(|state| state.bytes_passed += length as u64);
-            to_client.write_all(&buffer[..length]).await?;
-        }
-        io::Result::Ok(None)
-    };
+    let (requests, replies) =
+        (pass(from_client, to_server, state, is_doomed), pass(from_server, to_client, state, |_| false));
     let doomed_request = tokio::select! { doomed = requests => doomed?, closed = replies => closed? };
 
     if let Some(request) = doomed_request {
@@ -159,4 +170,42 @@ async fn relay(mut client: TcpStream, server: SocketAddr, state: &watch::Sender<
         state.send_modify(|state| state.replies_dropped += 1);
     }
     Ok(())
+}
+
+/// Passes bytes one way until their end, or until a read that it keeps back and returns.
+async fn pass(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    state: &watch::Sender<State>,
+    is_kept_back: impl Fn(&[u8]) -> bool,
+) -> io::Result<Option<Vec<u8>>> {
+    let (under_way, mut arriving) = mpsc::channel(READS_UNDER_WAY);
+    let read = async move {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        // A reset must not overtake the bytes before it.
+        while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            reach(state, |state| !state.is_frozen()).await;
+            let (bytes, delay) = (buffer[..length].to_vec(), state.borrow().one_way_delay);
+            if is_kept_back(&bytes) {
+                return Ok(Some(bytes));
+            }
+            state.send_modify(|state| state.bytes_passed += length as u64);
+            let room = under_way.reserve_many(if delay.is_zero() { READS_UNDER_WAY } else { 1 }).await;
+            room.expect("the writer lives as long")
+                .next()
+                .expect("one is reserved")
+                .send((Instant::now() + delay, bytes));
+        }
+        Ok(None)
+    };
+    let write = async {
+        while let Some((due, bytes)) = arriving.recv().await {
+            if due > Instant::now() {
+                sleep_until(due).await;
+            }
+            to.write_all(&bytes).await?;
+        }
+        io::Result::Ok(())
+    };
+    Ok(tokio::try_join!(read, write)?.0)
 }

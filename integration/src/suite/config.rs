@@ -15,3 +15,11 @@ pub fn one_way(sync: &str, source_url: &str, target_url: &str, databases: &str) 
          [syncs.{sync}]\nfrom = \"{TOPIC}\"\nto = \"target\"\ntables = [\"{databases}.*\"]\n"
     )
 }
+
+/// A captured server whose topic is on the broker at `broker_url`.
+///
+/// For two brokers, make two suites and give each a section for both servers. A suite's eromanga serves the topics
+/// that name its own `broker.url()`; the other suite may reach it through a [`crate::Proxy`].
+pub fn site(name: &str, url: &str, databases: &str, broker_url: &str) -> String {
+    format!("[servers.{name}]\nurl = \"{url}\"\ncapture = [\"{databases}.*\"]\nbroker = \"{broker_url}\"\n")
+}

@@ -89,8 +89,14 @@ impl Suite {
 
     /// Starts a daemon, after killing any that it replaces. For the broker, waits until it serves.
     pub async fn start(&mut self, program: Program) {
+        self.start_with(program, &[]).await;
+    }
+
+    /// As [`Self::start`], with arguments after the verb, such as the one server for erosa to capture.
+    pub async fn start_with(&mut self, program: Program, arguments: &[&str]) {
         self.daemons.remove(&program);
-        let process = Process::spawn(&mut self.command(program, &[program.daemon_verb()]), &self.log_path(program));
+        let mut command = self.command(program, &[&[program.daemon_verb()], arguments].concat());
+        let process = Process::spawn(&mut command, &self.log_path(program));
         self.daemons.insert(program, process);
         if program == Program::Eromanga {
             until("the broker serves", async || {
