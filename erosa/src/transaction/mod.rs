@@ -114,6 +114,7 @@ impl Current {
             position,
             time_us,
             origin,
+            link: "",
             server_id,
             thread_id,
             xid,

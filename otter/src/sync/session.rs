@@ -168,7 +168,7 @@ impl<'a> Session<'a> {
                     Entry::Commit if self.caution.is_searching && offset <= self.caution.until => {
                         self.submit(&mut run, header.cursor_at(offset), true).await?;
                     }
-                    Entry::Begin(_) | Entry::Commit => {}
+                    Entry::Begin(_) | Entry::Commit | Entry::Mark { .. } => {}
                     _ if offset == stretch.end.offset => {}
                     Entry::Rows(rows) => self.add_rows(&mut run, &schemas, rows, offset, false).await?,
                     Entry::Snapshot(id, _)
@@ -212,7 +212,9 @@ impl<'a> Session<'a> {
                 return self.commit(end, Vec::new()).await;
             }
             Entry::Snapshot(_, step) => return self.copy(step, end).await,
-            Entry::Schema(_) | Entry::Begin(_) | Entry::Rows(_) | Entry::Commit => unreachable!("these go with rows"),
+            Entry::Schema(_) | Entry::Begin(_) | Entry::Rows(_) | Entry::Commit | Entry::Mark { .. } => {
+                unreachable!("these go with rows")
+            }
         };
         // The operator may have done by hand what the event was to do.
         self.targets.clear();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Damage, Ddl, Patterns, Row, RowChange, TableName, TableSchema};
+use crate::{Cursor, Damage, Ddl, Patterns, Row, RowChange, TableName, TableSchema};
 
 /// Chosen at random by whoever asks for a snapshot, so that asking twice is harmless.
 pub type SnapshotId = u64;
@@ -25,6 +25,14 @@ pub enum Entry<'a> {
     Captures(Patterns),
     /// An operator made erosa leave out changes here. The text says which.
     Gap(String),
+    /// Otter wrote the mark of its transaction's link. Only otter reads these.
+    Mark {
+        /// How far the link's own topic is applied once the transaction commits, if the mark has moved.
+        applied: Option<Cursor>,
+        /// What the link has to tell another, or nothing.
+        #[serde(with = "serde_bytes")]
+        note: &'a [u8],
+    },
 }
 
 impl Entry<'_> {
@@ -33,7 +41,7 @@ impl Entry<'_> {
         match self {
             Self::Schema(_) | Self::Begin(_) | Self::Commit => 0,
             Self::Rows(rows) | Self::Snapshot(_, SnapshotStep::Rows(rows)) => rows.count.into(),
-            Self::Ddl(_) | Self::Snapshot(..) | Self::Captures(_) | Self::Gap(_) => 1,
+            Self::Ddl(_) | Self::Snapshot(..) | Self::Captures(_) | Self::Gap(_) | Self::Mark { .. } => 1,
         }
     }
 }
@@ -49,6 +57,8 @@ pub struct Transaction<'a> {
     pub time_us: i64,
     /// The site where it was first written.
     pub origin: &'a str,
+    /// The link of otter's that applied it to this server, or empty.
+    pub link: &'a str,
     pub server_id: u32,
     pub thread_id: u32,
     /// The storage engine's transaction number, or 0.

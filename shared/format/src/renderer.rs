@@ -218,7 +218,9 @@ impl<W: Writer> Walk for Walker<W> {
                     })?;
                     continue;
                 }
-                Entry::Ddl(_) | Entry::Snapshot(..) | Entry::Captures(_) | Entry::Gap(_) => continue,
+                Entry::Ddl(_) | Entry::Snapshot(..) | Entry::Captures(_) | Entry::Gap(_) | Entry::Mark { .. } => {
+                    continue;
+                }
             };
             if offset >= backlog.scanned.offset {
                 let kind = EventKind { is_row: false, in_transaction: matches!(notice, Notice::Ddl(_)) };

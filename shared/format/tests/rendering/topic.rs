@@ -14,6 +14,7 @@ pub const TRANSACTION: Transaction = Transaction {
     position: 877,
     time_us: 1_798_859_045_123_456,
     origin: "hz",
+    link: "",
     server_id: 1,
     thread_id: 95,
     xid: 310,
