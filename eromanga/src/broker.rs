@@ -35,7 +35,7 @@ impl Broker {
 
         record::create_folder(&folder.join("topics"))?;
         let mut topics = BTreeMap::new();
-        for name in config.topics().filter(|name| *config.broker_url(name) == config.broker.url) {
+        for name in config.topics().filter(|name| config.broker_url(name).is_same_as(&config.broker.url)) {
             topics.insert(name.clone(), Arc::new(Topic::open(name, &folder.join("topics").join(name))?));
         }
         let store = Arc::new(Store::open(folder)?);

@@ -19,7 +19,7 @@ pub use tail::tail;
 
 /// Serves until the future is dropped.
 pub async fn serve(config: &Config) -> Result<()> {
-    let address = config.broker.listen_address();
+    let address = config.broker.listen_addresses().swap_remove(0);
     let cannot_listen = |error| {
         let fix = "stop the program that has this port, or change `url` or `listen` in [broker]";
         Fault::reconfigure(format!("cannot listen on {address}: {error}"), fix)

@@ -30,7 +30,7 @@ fn check(config: &cdc_config::Broker, headers: &HeaderMap) -> Answer<()> {
     // Without a token, loopback is the only fence, and a web page can reach loopback through the user's browser.
     let is_ours = |host: &str| {
         let is_address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
-        is_address || host == "localhost" || config.url.0.host_str() == Some(host)
+        is_address || host == "localhost" || config.url.urls.iter().any(|url| url.host_str() == Some(host))
     };
     let host = text(header::HOST).and_then(|host| host.parse::<Authority>().ok());
     let from_a_page = text(header::ORIGIN).is_some()

@@ -125,7 +125,7 @@ where
     }
     tokio::spawn(async move {
         if let Ok(connection) = hyper::upgrade::on(request).await {
-            serve(Link::new(TokioIo::new(connection))).await;
+            serve(Link::new(TokioIo::new(connection), false)).await;
         }
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, PROTOCOL)])

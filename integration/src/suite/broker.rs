@@ -22,7 +22,11 @@ pub struct Page {
 
 impl Broker {
     pub(crate) fn at(address: SocketAddr) -> Self {
-        let client = Client::builder().no_proxy().timeout(PATIENCE).build().expect("an HTTP client");
+        let client = cdc_link::http_client(false, None)
+            .expect("no file is read")
+            .timeout(PATIENCE)
+            .build()
+            .expect("an HTTP client");
         Self { url: format!("http://{address}"), client }
     }
 

@@ -57,6 +57,8 @@ fn parse(text: &str, folder: &Path, environment: Environment) -> Result<Config> 
     }
     let mut config = Config::deserialize(toml::de::Deserializer::from(table)).map_err(from_toml)?;
     config.complete(folder)?;
+    let sites = config.servers.values_mut().filter_map(|server| server.broker.as_mut());
+    config.broker.complete(folder, sites).map_err(|fault| fault.about("[broker]"))?;
     Ok(config)
 }
 

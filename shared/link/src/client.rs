@@ -1,21 +1,28 @@
 //! Requests to a broker.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
-use cdc_config::Config;
+use cdc_config::{BrokerUrl, Config};
 use cdc_program::{Fault, Result};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use url::Url;
 
 use crate::{
-    Barrier, Command, FromConsumer, FromPublisher, Link, PROTOCOL, SubscriptionStatus, ToConsumer, ToPublisher,
-    TopicStatus,
+    Barrier, COMPRESSION_HEADER, Command, FromConsumer, FromPublisher, Link, PROTOCOL, SubscriptionStatus, ToConsumer,
+    ToPublisher, TopicStatus, cause, http_client,
 };
 
 /// Longer than any wait that these requests ask of the broker.
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
+const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 
 /// The query of `GET /v1/topics/NAME/events`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -30,120 +37,154 @@ pub struct TailQuery {
     pub cursors: bool,
 }
 
+/// Goes on with the next of the broker's URLs when one fails.
 #[derive(Clone)]
 pub struct BrokerClient {
-    http: reqwest::Client,
-    url: Url,
-    token: Option<cdc_config::Secret>,
+    http: Result<reqwest::Client>,
+    broker: BrokerUrl,
+    /// Which URL to try first.
+    turn: Arc<AtomicUsize>,
     topic: String,
 }
 
 /// A response's body as it arrives.
-pub struct Tail(Response, BrokerClient);
+pub struct Tail(Response);
 
 impl Tail {
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        self.0.chunk().await.map_err(|error| self.1.unreachable(&error))
+        self.0.chunk().await.map_err(|error| unreachable(self.0.url(), &error))
     }
 }
 
 impl BrokerClient {
     /// A client for the broker that holds this topic.
     pub fn new(config: &Config, topic: &str) -> Self {
-        let http = reqwest::Client::builder().no_proxy().connect_timeout(ANSWER_WITHIN).build();
-        Self {
-            http: http.expect("these settings need nothing from the system"),
-            url: config.broker_url(topic).0.clone(),
-            token: config.broker.token.clone(),
-            topic: topic.to_owned(),
-        }
+        Self::at(config.broker_url(topic), topic)
+    }
+
+    pub fn at(broker: &BrokerUrl, topic: &str) -> Self {
+        let is_encrypted = broker.urls.iter().any(|url| url.scheme() == "https");
+        let http = http_client(is_encrypted, broker.tls_ca.as_deref()).and_then(|builder| {
+            builder.connect_timeout(CONNECT_WITHIN).build().map_err(|error| {
+                Fault::reconfigure(format!("cannot set up TLS: {}", cause(&error)), "correct `tls_ca` of the broker")
+            })
+        });
+        Self { http, broker: broker.clone(), turn: Arc::default(), topic: topic.to_owned() }
     }
 
     /// Becomes the topic's one publisher.
     pub async fn publish(&self) -> Result<Link<ToPublisher, FromPublisher>> {
-        self.link(self.request(Method::GET, &["topics", &self.topic, "link"])).await
+        self.link(&["topics", &self.topic, "link"], &[]).await
     }
 
     /// Becomes a subscription's one consumer, and creates the subscription if need be.
     pub async fn consume(&self, name: &str) -> Result<Link<ToConsumer, FromConsumer>> {
-        self.link(self.request(Method::GET, &["subscriptions", name, "link"]).query(&[("topic", &self.topic)])).await
+        self.link(&["subscriptions", name, "link"], &[("topic", &self.topic)]).await
     }
 
     pub async fn topic_status(&self) -> Result<TopicStatus> {
-        self.json(self.request(Method::GET, &["topics", &self.topic])).await
+        self.call(Method::GET, &["topics", &self.topic], |request| request).await
     }
 
     /// Waits a few seconds for erosa to publish all that the source has committed; a retry then says what is amiss.
     /// `asked` names the barrier, so that it does not move on with each try.
     pub async fn barrier(&self, asked: u64) -> Result<Barrier> {
-        self.json(self.request(Method::PUT, &["topics", &self.topic, "barriers", &asked.to_string()])).await
+        self.call(Method::PUT, &["topics", &self.topic, "barriers", &asked.to_string()], |request| request).await
     }
 
     /// `None` if there is no such subscription. With `after`, waits a moment for one that has settled that offset.
     pub async fn subscription(&self, name: &str, after: Option<u64>) -> Result<Option<SubscriptionStatus>> {
-        let request = self.request(Method::GET, &["subscriptions", name]).query(&[("settled", after)]);
-        let response = request.timeout(ANSWER_WITHIN).send().await.map_err(|error| self.unreachable(&error))?;
+        let complete = |request: RequestBuilder| request.query(&[("settled", after)]).timeout(ANSWER_WITHIN);
+        let response = self.send(Method::GET, &["subscriptions", name], complete).await?;
         if response.status() == StatusCode::NOT_FOUND {
             return Ok(None);
         }
-        self.accept(response).await?.json().await.map_err(|error| self.unreachable(&error))
+        json(accept(response).await?).await
     }
 
     pub async fn command(&self, name: &str, command: Command) -> Result<SubscriptionStatus> {
-        self.json(self.request(Method::POST, &["subscriptions", name, "command"]).json(&command)).await
+        self.call(Method::POST, &["subscriptions", name, "command"], |request| request.json(&command)).await
     }
 
     pub async fn tail(&self, query: &TailQuery) -> Result<Tail> {
-        let response = self.send(self.request(Method::GET, &["topics", &self.topic, "events"]).query(query)).await?;
-        Ok(Tail(response, self.clone()))
+        let response = self.send(Method::GET, &["topics", &self.topic, "events"], |request| request.query(query)).await;
+        accept(response?).await.map(Tail)
     }
 
-    fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
-        let mut url = self.url.clone();
-        url.path_segments_mut().expect("an http URL has a path").pop_if_empty().push("v1").extend(path);
-        let request = self.http.request(method, url);
-        match &self.token {
-            Some(token) => request.bearer_auth(token.expose()),
-            None => request,
-        }
+    /// Any request under `/v1`. An empty answer reads as `null`.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<T> {
+        json(accept(self.send(method, path, |request| complete(request).timeout(ANSWER_WITHIN)).await?).await?).await
     }
 
-    async fn link<In, Out>(&self, request: RequestBuilder) -> Result<Link<In, Out>>
+    async fn link<In, Out>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Link<In, Out>>
     where
         In: DeserializeOwned + Send + 'static,
         Out: Serialize,
     {
-        let response =
-            self.send(request.header(header::CONNECTION, "upgrade").header(header::UPGRADE, PROTOCOL)).await?;
-        response.upgrade().await.map(Link::new).map_err(|error| self.unreachable(&error))
-    }
-
-    async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.send(request.timeout(ANSWER_WITHIN)).await?.json().await.map_err(|error| self.unreachable(&error))
-    }
-
-    async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let response = tokio::time::timeout(ANSWER_WITHIN, request.send()).await;
-        let response = response.map_err(|error| self.unreachable(&error))?;
-        self.accept(response.map_err(|error| self.unreachable(&error))?).await
-    }
-
-    async fn accept(&self, response: Response) -> Result<Response> {
-        let status = response.status();
-        if status.is_success() || status.is_informational() {
-            return Ok(response);
-        }
-        let foreign = |_| {
-            Fault::retry(format!("{} answers {status}, not as eromanga does", self.url), "check the broker's `url`")
+        let complete = |request: RequestBuilder| {
+            request.query(query).header(header::CONNECTION, "upgrade").header(header::UPGRADE, PROTOCOL)
         };
-        Err(response.json().await.unwrap_or_else(foreign))
+        let response = accept(self.send(Method::GET, path, complete).await?).await?;
+        let (url, compresses) = (response.url().clone(), response.headers().contains_key(COMPRESSION_HEADER));
+        let stream = response.upgrade().await.map_err(|error| unreachable(&url, &error))?;
+        Ok(Link::new(stream, compresses))
     }
 
-    fn unreachable(&self, error: &dyn std::error::Error) -> Fault {
-        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        Fault::retry(
-            format!("cannot reach the broker at {}: {cause}", self.url),
-            "start `eromanga serve`, or correct `url` in [broker]",
-        )
+    /// A request that may have arrived is not sent again, though the next one goes to the next URL.
+    async fn send(
+        &self,
+        method: Method,
+        path: &[&str],
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
+        let (http, urls) = (self.http.as_ref().map_err(Fault::clone)?, &self.broker.urls);
+        let (first, mut faults) = (self.turn.load(Ordering::Relaxed), Vec::new());
+        for turn in first..first + urls.len() {
+            let mut url = urls[turn % urls.len()].clone();
+            url.path_segments_mut().expect("an http URL has a path").pop_if_empty().push("v1").extend(path);
+            let mut request = http.request(method.clone(), url.clone());
+            if let Some(token) = &self.broker.token {
+                request = request.bearer_auth(token.expose());
+            }
+            let outcome = tokio::time::timeout(ANSWER_WITHIN, complete(request).send()).await;
+            if !matches!(&outcome, Ok(Ok(response)) if response.status() != StatusCode::SERVICE_UNAVAILABLE) {
+                self.turn.store((turn + 1) % urls.len(), Ordering::Relaxed);
+            }
+            match outcome.map_err(|error| unreachable(&url, &error))? {
+                Err(error) if error.is_connect() => faults.push(unreachable(&url, &error)),
+                outcome => return outcome.map_err(|error| unreachable(&url, &error)),
+            }
+        }
+        Err(Fault::of_candidates(faults))
     }
+}
+
+async fn accept(response: Response) -> Result<Response> {
+    let status = response.status();
+    if status.is_success() || status.is_informational() {
+        return Ok(response);
+    }
+    let origin = response.url().origin().ascii_serialization();
+    let foreign =
+        |_| Fault::retry(format!("{origin} answers {status}, not as eromanga does"), "check the broker's `url`");
+    Err(response.json().await.unwrap_or_else(foreign))
+}
+
+async fn json<T: DeserializeOwned>(response: Response) -> Result<T> {
+    let url = response.url().clone();
+    let body = response.bytes().await.map_err(|error| unreachable(&url, &error))?;
+    serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(|error| unreachable(&url, &error))
+}
+
+fn unreachable(url: &Url, error: &dyn std::error::Error) -> Fault {
+    let tls = if url.scheme() == "https" { " or `tls_ca`" } else { "" };
+    Fault::retry(
+        format!("cannot reach the broker at {}: {}", url.origin().ascii_serialization(), cause(error)),
+        format!("start `eromanga serve`, or correct `url`{tls} in [broker]"),
+    )
 }

@@ -6,7 +6,9 @@
 mod client;
 mod link;
 mod messages;
+mod tls;
 
 pub use client::{BrokerClient, Tail, TailQuery};
-pub use link::{BatchSender, Frame, Link, PROTOCOL};
+pub use link::{BatchSender, COMPRESSION_HEADER, Frame, Link, PROTOCOL};
 pub use messages::*;
+pub use tls::{cause, certificates, http_client, use_ring};

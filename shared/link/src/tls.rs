@@ -1,0 +1,39 @@
+//! HTTP clients and certificates, set up alike in every program.
+
+use std::path::Path;
+
+use cdc_program::{Fault, Result};
+use reqwest::{Certificate, ClientBuilder, redirect};
+use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
+
+/// Call it before any use of TLS.
+pub fn use_ring() {
+    #[expect(deprecated, reason = "mysql_async uses ring too, and it builds without cmake")]
+    let _is_installed_already = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+}
+
+/// At least one, from a PEM file.
+pub fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let unfit =
+        |why: String| Fault::reconfigure(format!("{}: {why}", file.display()), "name a PEM file of certificates");
+    let read: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    let read = read.map_err(|error| unfit(error.to_string()))?;
+    if read.is_empty() { Err(unfit("it holds no certificate".to_owned())) } else { Ok(read) }
+}
+
+/// It uses no proxy and follows no redirect, so rows and tokens go only where the user has said.
+/// It trusts the certificates in `ca`, or else the system's.
+pub fn http_client(is_encrypted: bool, ca: Option<&Path>) -> Result<ClientBuilder> {
+    use_ring();
+    let builder = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+    Ok(match ca {
+        _ if !is_encrypted => builder.tls_certs_only([]),
+        Some(file) => builder.tls_certs_only(certificates(file)?.iter().flat_map(|der| Certificate::from_der(der))),
+        None => builder,
+    })
+}
+
+/// The root of an error's chain. The layers above it repeat the URL, which may hold a secret.
+pub fn cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
