@@ -120,6 +120,13 @@ pub fn unbound_fault(unbound: Unbound, topic: Option<&str>) -> Fault {
                  with what they were; or {way_on}"
             ),
         ),
+        Unbound::Reaches(table, why) => Fault::stop(
+            format!("a write to {table} was logged as a statement, and may have changed a captured table: {why}"),
+            format!(
+                "if no trigger, view or function carries such writes on, run `erosa assume {topic} {table} --isolated`; \
+                 or keep every connection at `binlog_format = ROW`, and {way_on}"
+            ),
+        ),
         Unbound::Refused(table, why) => Fault::stop(
             format!("{table} cannot be captured: {why}"),
             format!("change [servers.{topic}] to leave it out"),

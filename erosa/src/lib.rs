@@ -14,4 +14,5 @@ mod value;
 
 pub use capture::{assume, capture, skip};
 pub use dump::{DumpOptions, dump_bytes, dump_files, dump_server};
+pub use snapshot::{Chunk, Selection, read_rows};
 pub use source::Until;

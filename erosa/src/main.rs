@@ -51,7 +51,7 @@ enum Command {
         #[arg(long, default_value = "now")]
         to: Start,
     },
-    /// Say what columns a table had at the place where capture stopped
+    /// Say what a table was like at the place where capture stopped
     Assume {
         server: String,
         /// DATABASE.TABLE
@@ -59,6 +59,9 @@ enum Command {
         /// Its CREATE TABLE statement at that place; by default, the one that the server has now
         #[arg(long)]
         create: Option<String>,
+        /// Say instead that writes to this uncaptured table never reach a captured one
+        #[arg(long, conflicts_with = "create")]
+        isolated: bool,
     },
 }
 
@@ -96,7 +99,9 @@ fn main() -> ExitCode {
             Command::Skip { server, to } => {
                 print(format!("{}\n", erosa::skip(&config.load()?, &server, &to).await?).as_bytes()).map(drop)
             }
-            Command::Assume { server, table, create } => erosa::assume(&config.load()?, &server, &table, create).await,
+            Command::Assume { server, table, create, isolated } => {
+                erosa::assume(&config.load()?, &server, &table, create, isolated).await
+            }
         }
     })
 }

@@ -31,7 +31,7 @@ pub async fn difference(source: &Server, target: &Server, database: &str) -> Opt
         if shape != target_shape {
             return Some(format!("{name} differs\nsource: {shape:?}\ntarget: {target_shape:?}"));
         }
-        let select = format!("SELECT {} FROM {name}", shape.exact_columns());
+        let select = format!("SELECT {} FROM {name}", shape.exact_columns(source.flavor().is_mysql_8_or_later()));
         let (rows, target_rows) = tokio::join!(raw_rows(source, &select), raw_rows(target, &select));
         if let Some(difference) = row_difference(rows, target_rows) {
             return Some(format!("{name}: {difference}"));
@@ -65,18 +65,25 @@ impl Shape {
         let mut index_parts: Vec<_> = indexes.iter().map(|row| row[1..5].to_vec()).collect();
         index_parts.sort();
         let foreign_keys = definition.lines().filter(|line| line.contains(" FOREIGN KEY "));
+        // A copy has today's layout of a time, whichever the source has.
+        let modern = |fact: &String| fact.replace(" /* mariadb-5.3 */", "");
         Self {
-            columns: columns.iter().map(|row| row[..4].to_vec()).collect(),
+            columns: columns.iter().map(|row| row[..4].iter().map(modern).collect()).collect(),
             index_parts,
             foreign_keys: foreign_keys.map(|line| line.trim_matches([' ', ',']).to_owned()).collect(),
         }
     }
 
-    /// A plain SELECT hides a FLOAT's last digits, and shows ENUM's error value like an empty label.
-    fn exact_columns(&self) -> String {
+    /// A plain SELECT hides a FLOAT's last digits, and shows ENUM's error value like an empty label, and
+    /// a DECIMAL inside JSON like a double.
+    fn exact_columns(&self, has_json_table: bool) -> String {
         let expressions = self.columns.iter().map(|column| match (quote(&column[0]), &column[1]) {
             (name, kind) if kind.starts_with("float") => format!("{name} + 0e0"),
             (name, kind) if kind.starts_with("enum") => format!("{name}, {name} + 0"),
+            (name, kind) if kind == "json" && has_json_table => {
+                let values = format!("JSON_TABLE({name}, '$**[0]' COLUMNS (`a value` JSON PATH '$')) v");
+                format!("{name}, (SELECT GROUP_CONCAT(JSON_TYPE(`a value`)) FROM {values})")
+            }
             (name, _) => name,
         });
         expressions.collect::<Vec<_>>().join(", ")

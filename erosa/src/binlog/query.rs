@@ -60,7 +60,7 @@ impl<'a> Query<'a> {
         if *self.sql == *b"BEGIN" {
             return Ok((Statement::Begin, DdlSettings::default()));
         }
-        let Some(settings) = self.settings()? else { return Ok((Statement::Other, DdlSettings::default())) };
+        let Some((settings, _)) = self.variables()? else { return Ok((Statement::Other, DdlSettings::default())) };
         let mut settings = DdlSettings { lower_case_names, ..settings };
         let session = cdc_mysql::logged_session(name(self.database)?, &settings);
         let statement = cdc_ddl::parse(&self.sql, &session);
@@ -84,18 +84,24 @@ impl<'a> Query<'a> {
         let sql = [&self.sql[..at], &self.sql[at + WORD.len()..]].concat();
         match cdc_ddl::parse(&sql, &cdc_mysql::logged_session(name(self.database).ok()?, settings)) {
             Statement::Ddl(ddl) => Some(ddl.effect),
+            Statement::Write { mut tables, .. } => Some(DdlEffect::CreateTable { table: tables.pop()?, like: None }),
             _ => None,
         }
     }
 
+    /// The databases of every table that it opened, those of triggers and functions too, if the server lists them.
+    pub fn databases_used(&self) -> Parsed<Vec<&'a str>> {
+        Ok(self.variables()?.map(|(_, databases)| databases).unwrap_or_default())
+    }
+
     /// `None` for an ALTER that MariaDB logs as it starts or is rolled back. It is logged again if it commits.
-    fn settings(&self) -> Parsed<Option<DdlSettings>> {
+    fn variables(&self) -> Parsed<Option<(DdlSettings, Vec<&'a str>)>> {
         const MARIADB_EXPLICIT_DEFAULTS: u32 = 1 << 24;
         const ALTER_STARTS_OR_ROLLS_BACK: u8 = 2 | 8;
         let Format { mariadb, server_version, .. } = self.format;
         let time_us = i64::from(self.time_s) * 1_000_000;
         let mut settings = DdlSettings { mariadb, server_version, time_us, ..DdlSettings::default() };
-        let mut rest = Bytes(self.variables);
+        let (mut rest, mut databases) = (Bytes(self.variables), Vec::new());
         while !rest.is_empty() {
             match rest.u8()? {
                 0 => {
@@ -111,24 +117,25 @@ impl<'a> Query<'a> {
                 13 | 128 => settings.time_us += rest.little_endian(3)? as i64,
                 16 => settings.explicit_defaults_for_timestamp = Some(rest.u8()? != 0),
                 18 => settings.default_collation_for_utf8mb4 = Some(rest.u16()?),
+                12 => {
+                    const TOO_MANY: u8 = 254;
+                    let count = Some(rest.u8()?).filter(|count| *count != TOO_MANY).unwrap_or(0);
+                    databases = (0..count).map(|_| name(rest.until_zero()?)).collect::<Parsed<_>>()?;
+                }
                 130 if rest.u8()? & ALTER_STARTS_OR_ROLLS_BACK != 0 => return Ok(None),
                 // The rest are skipped by their lengths: the catalog, locale and database collation, the tables of
-                // a multi-table update, the invoker, the databases touched, transaction ids and two MySQL 8 switches.
+                // a multi-table update, the invoker, transaction ids and two MySQL 8 switches.
                 6 => drop(rest.sized(1)?),
                 7 | 8 => drop(rest.take(2)?),
                 9 | 17 | 129 => drop(rest.take(8)?),
                 10 => drop(rest.take(4)?),
                 11 => drop((rest.sized(1)?, rest.sized(1)?)),
-                12 => {
-                    let count = rest.u8()?;
-                    (0..if count == 254 { 0 } else { count }).try_for_each(|_| rest.until_zero().map(drop))?;
-                }
                 19 | 20 => drop(rest.take(1)?),
                 // Servers write new variables last, so that older readers can stop here.
                 _ => break,
             }
         }
-        Ok(Some(settings))
+        Ok(Some((settings, databases)))
     }
 }
 

@@ -214,7 +214,11 @@ fn take_value<'a>(rest: &mut Bytes<'a>, storage: Storage) -> Parsed<&'a [u8]> {
         Storage::Bit { bits } => bits.div_ceil(8),
         Storage::Decimal { precision, scale } => decimal::stored_bytes(precision, scale),
         Storage::Time { fraction: Some(fraction) } => with_fraction(3, fraction),
-        Storage::Timestamp { fraction: Some(fraction) } => with_fraction(4, fraction),
+        Storage::Timestamp { fraction: Some(fraction) } | Storage::MariadbTimestamp { fraction } => {
+            with_fraction(4, fraction)
+        }
+        Storage::MariadbTime { fraction } => [3, 4, 4, 5, 5, 5, 6][usize::from(fraction)],
+        Storage::MariadbDateTime { fraction } => [5, 6, 6, 7, 7, 7, 8][usize::from(fraction)],
         Storage::DateTime { fraction: Some(fraction) } => with_fraction(5, fraction),
     };
     rest.take(width.into())
@@ -268,6 +272,13 @@ fn write_value(
         Storage::Time { fraction } => temporal::time(text, bytes, fraction).map(|()| row.value(text))?,
         Storage::DateTime { fraction } => temporal::datetime(text, bytes, fraction).map(|()| row.value(text))?,
         Storage::Timestamp { fraction } => temporal::timestamp(text, bytes, fraction).map(|()| row.value(text))?,
+        Storage::MariadbTime { fraction } => temporal::mariadb_time(text, bytes, fraction).map(|()| row.value(text))?,
+        Storage::MariadbDateTime { fraction } => {
+            temporal::mariadb_datetime(text, bytes, fraction).map(|()| row.value(text))?
+        }
+        Storage::MariadbTimestamp { fraction } => {
+            temporal::mariadb_timestamp(text, bytes, fraction).map(|()| row.value(text))?
+        }
         Storage::Json { .. } => row.value(json::from_binary(stored, scratch)?),
     }
     Ok(())

@@ -37,6 +37,16 @@ pub enum Storage {
     Timestamp {
         fraction: Option<u8>,
     },
+    /// The layouts of MariaDB 5.3, which only a table's definition reveals.
+    MariadbTime {
+        fraction: u8,
+    },
+    MariadbDateTime {
+        fraction: u8,
+    },
+    MariadbTimestamp {
+        fraction: u8,
+    },
     Enum {
         bytes: u8,
     },
@@ -189,6 +199,13 @@ impl TableMap {
 }
 
 impl Storage {
+    pub fn is_old_time(self) -> bool {
+        matches!(
+            self,
+            Self::Time { fraction: None } | Self::DateTime { fraction: None } | Self::Timestamp { fraction: None }
+        )
+    }
+
     fn read(code: u8, details: &mut Bytes<'_>) -> Parsed<Self> {
         let mut within =
             |least, most| Some(details.u8()?).filter(|byte| (least..=most).contains(byte)).ok_or(MALFORMED);

@@ -58,9 +58,20 @@ pub async fn skip(config: &Config, topic: &str, to: &Start) -> Result<String> {
     amendment.publish().await.map(|()| gap)
 }
 
-/// Takes a table's definition at the topic's place to be `create`, or else the one that the server has now.
-pub async fn assume(config: &Config, topic: &str, name: &TableName, create: Option<String>) -> Result<()> {
+/// Takes a table's definition at the topic's place to be `create`, or else the one that the server has now. With
+/// `isolated`, takes its writes to reach no captured table instead.
+pub async fn assume(
+    config: &Config,
+    topic: &str,
+    name: &TableName,
+    create: Option<String>,
+    isolated: bool,
+) -> Result<()> {
     let mut amendment = Amendment::open(config, topic).await?;
+    if isolated {
+        amendment.history.isolate(name);
+        return amendment.publish().await;
+    }
     let connection = &mut amendment.source.connection;
     let table = match create {
         Some(create) => {

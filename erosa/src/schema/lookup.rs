@@ -4,7 +4,7 @@ use cdc_change::{Charset, TableName};
 use cdc_mysql::list_tables;
 use cdc_program::Result;
 
-use super::History;
+use super::{History, Question};
 use crate::source::{LaterDdl, Place, Source};
 
 impl History {
@@ -44,14 +44,21 @@ impl History {
 
     /// Answers [`super::Unbound::Ask`]. With no source, it only notes that no answer is to be had.
     pub async fn look_up(&mut self, name: &TableName, source: Option<&mut Source>, place: &Place) -> Result<()> {
-        if let Some(source) = source {
-            let table = source.connection.table(name).await?;
-            self.later.catch_up(source, place).await?;
-            if !self.later.changes(name) {
-                self.define(name, table);
+        match (std::mem::take(&mut self.question), source) {
+            (Question::Definition, Some(source)) => {
+                let table = source.connection.table(name).await?;
+                self.later.catch_up(source, place).await?;
+                if !self.later.changes(name) {
+                    self.define(name, table);
+                }
+                self.asked.insert(name.clone());
             }
+            (Question::Definition, None) => drop(self.asked.insert(name.clone())),
+            (Question::Reach, Some(source)) => self.reach = Some(self.read_reach(source, place).await?),
+            (Question::Reach, None) => self.reach = Some(Err("a file does not show where it leads")),
+            (Question::OlderTemporary, Some(source)) => self.find_older_temporary(source, place).await?,
+            (Question::OlderTemporary, None) => self.set_knows_older_temporary(true),
         }
-        self.asked.insert(name.clone());
         Ok(())
     }
 }

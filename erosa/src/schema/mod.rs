@@ -7,8 +7,11 @@
 
 mod binding;
 mod exposure;
+mod fit;
 mod lookup;
+mod reach;
 mod temporary;
+pub mod versions;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,7 +24,9 @@ use cdc_config::ColumnPatterns;
 use cdc_ddl::{Catalog, Ddl, Table};
 pub use exposure::Exposure;
 use foldhash::HashMap;
-use temporary::{Owner, TEMPORARY_KEY};
+pub use reach::CodeChange;
+use reach::{ISOLATED_KEY, Reach};
+use temporary::{OLDER_TEMPORARY_KEY, Owner, TEMPORARY_KEY};
 
 use crate::source::LaterDdl;
 
@@ -49,6 +54,15 @@ impl Scope {
     }
 }
 
+/// What [`History::look_up`] is to find out next.
+#[derive(Default)]
+enum Question {
+    #[default]
+    Definition,
+    Reach,
+    OlderTemporary,
+}
+
 #[derive(Default)]
 pub struct History {
     pub scope: Scope,
@@ -59,6 +73,13 @@ pub struct History {
     /// The server has been asked about these since their last DDL.
     asked: BTreeSet<TableName>,
     temporary: BTreeSet<(Owner, TableName)>,
+    /// Whether `temporary` also has those from before the topic.
+    knows_older_temporary: bool,
+    /// Tables outside the scope whose writes an operator has vouched for.
+    isolated: BTreeSet<TableName>,
+    /// `None` until it is needed, and after each change that may outdate it.
+    reach: Option<Result<Reach, &'static str>>,
+    question: Question,
     later: LaterDdl,
     /// By the bytes of the table map. `None` for a table outside the scope.
     bindings: HashMap<Box<[u8]>, Option<Arc<Captured>>>,
@@ -86,8 +107,11 @@ impl History {
                 history.catalog.databases.insert(name.to_owned(), serde_json::from_str(value)?);
             } else if let Some(entry) = key.strip_prefix(TEMPORARY_KEY) {
                 history.temporary.insert(serde_json::from_str(entry)?);
+            } else if let Some(name) = key.strip_prefix(ISOLATED_KEY) {
+                history.isolated.insert(serde_json::from_str(name)?);
             }
         }
+        history.knows_older_temporary = state.contains_key(OLDER_TEMPORARY_KEY);
         Ok(history)
     }
 
@@ -133,6 +157,12 @@ impl History {
         tables.keys().chain(&self.unknown.clone()).for_each(|name| self.note(name, false));
         databases.keys().for_each(|name| self.note_database(name));
         self.temporary.clone().iter().for_each(|(owner, table)| self.set_temporary(*owner, table, false));
+        self.set_knows_older_temporary(false);
+    }
+
+    fn ask(&mut self, question: Question, about: &TableName) -> Unbound {
+        self.question = question;
+        Unbound::Ask(about.clone())
     }
 
     fn note(&mut self, name: &TableName, may_exist: bool) {
@@ -147,6 +177,7 @@ impl History {
         };
         self.asked.remove(name);
         self.bindings.clear();
+        self.reach = None;
     }
 
     fn note_database(&mut self, name: &str) {

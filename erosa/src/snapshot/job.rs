@@ -136,7 +136,7 @@ impl Job {
 
     /// True if its end is yet to be published.
     pub fn finish(&mut self) -> bool {
-        self.is_reported = true;
+        (self.is_reported, self.progress.table) = (true, self.plan.len());
         let is_new = self.progress.stage != Stage::Finished;
         self.set_stage(Stage::Finished);
         is_new

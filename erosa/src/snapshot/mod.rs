@@ -13,7 +13,8 @@
 //! view. On MySQL the tables are locked for reading for the moment that it takes to open one; this, and tables that
 //! are not InnoDB's and have no key, are the only cases with a lock.
 //!
-//! Progress is part of the topic's state, in the same batch as the chunk.
+//! Progress is part of the topic's state, in the same batch as the chunk. A fault that time cannot mend ends only its
+//! own snapshot, whose reader finds it in the topic.
 
 mod job;
 mod order;
@@ -29,10 +30,12 @@ use cdc_link::{FromPublisher, SnapshotJob};
 use cdc_program::{Fault, Recovery, Result};
 use job::{Job, Stage};
 use read::{Found, Outcome, Reader};
+pub use select::{Chunk, Selection, read_rows};
 use tokio::{task::JoinSet, time::Instant};
 use window::Window;
 
 use crate::{
+    binlog::Position,
     capture::{Outlet, Stream},
     follow::unbound_fault,
     source::Seen,
@@ -123,6 +126,10 @@ impl Snapshots {
         let Some(joined) = self.reading.join_next().await else { return std::future::pending().await };
         let (reader, outcome) = joined.expect("a read does not panic");
         self.reader = Some(reader);
+        let outcome = outcome.or_else(|fault| match fault.recovery {
+            Recovery::Retry => Err(fault),
+            _ => Ok(Outcome { found: Err(fault), high: Position::default() }),
+        });
         self.attempt.as_mut().expect("a read belongs to an attempt").outcome = Some(outcome?);
         Ok(())
     }
@@ -134,13 +141,32 @@ impl Snapshots {
                 attempt.outcome.as_ref().is_some_and(|outcome| stream.has_reached(&outcome.high))
             };
             if let Some(attempt) = self.attempt.take_if(is_ready) {
-                self.conclude(attempt, stream).await?;
+                let id = attempt.job;
+                match self.conclude(attempt, stream).await {
+                    Err(fault) if fault.recovery != Recovery::Retry => self.end(id, Some(fault), stream).await,
+                    concluded => concluded?,
+                }
                 self.save(&mut stream.outlet);
             }
             if self.attempt.is_some() || !self.begin(stream).await? {
                 return Ok(());
             }
         }
+    }
+
+    async fn end(&mut self, id: SnapshotId, fault: Option<Fault>, stream: &mut Stream) {
+        let step = fault.map_or(SnapshotStep::End, |fault| {
+            tracing::error!("{fault}");
+            self.reader.as_mut().expect("no read is under way").disconnect();
+            SnapshotStep::Failed { error: fault.error, fix: fault.fix }
+        });
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        if job.finish() {
+            stream.outlet.batch.push(&Entry::Snapshot(id, step));
+        }
+        stream.outlet.save(job.take_changes());
+        stream.flush().await;
+        stream.outlet.send(&FromPublisher::SnapshotFinished(id));
     }
 
     /// False if no job can go on.
@@ -156,16 +182,13 @@ impl Snapshots {
         let job = self.jobs.get_mut(&id).expect("it was just found");
         let history = &stream.follower.assembler.history;
         let is_pinned = job.upsets >= UPSETS_MAX;
-        let next =
-            job.next_read(history).map_err(|unbound| unbound_fault(unbound, stream.follower.topic.as_deref()))?;
-        let Some(read) = next else {
-            if job.finish() {
-                stream.outlet.batch.push(&Entry::Snapshot(id, SnapshotStep::End));
+        let read = match job.next_read(history) {
+            Ok(Some(read)) => read,
+            ending => {
+                let fault = ending.err().map(|unbound| unbound_fault(unbound, stream.follower.topic.as_deref()));
+                self.end(id, fault, stream).await;
+                return Ok(true);
             }
-            stream.outlet.save(job.take_changes());
-            stream.flush().await;
-            stream.outlet.send(&FromPublisher::SnapshotFinished(id));
-            return Ok(true);
         };
 
         let is_pinned = read.can_be_pinned() && (is_pinned || read.must_be_pinned());

@@ -126,7 +126,8 @@ impl Reader {
     }
 
     pub async fn close_view(&mut self) -> Result<()> {
-        self.source.as_mut().expect("a read has run").connection.execute(CLOSE_VIEW).await.map(drop)
+        let Some(source) = &mut self.source else { return Ok(()) };
+        source.connection.execute(CLOSE_VIEW).await.map(drop)
     }
 }
 

@@ -32,6 +32,11 @@ pub fn key_of(schema: &TableSchema, row: Row<'_>) -> Vec<u8> {
     key
 }
 
+/// The rows that `clauses` select, packed as the binlog's would be.
+pub async fn read_rows(connection: &mut Connection, schema: &TableSchema, clauses: &[u8]) -> Result<Vec<u8>> {
+    Ok(Selection::begin(connection, schema, clauses).await?.gather(usize::MAX).await?.bytes)
+}
+
 /// A SELECT whose rows are still coming.
 pub struct Selection<'a> {
     result: QueryResult<'a, 'static, TextProtocol>,
@@ -72,8 +77,9 @@ impl<'a> Selection<'a> {
         Ok(Some(self.gather(BATCH_BYTES).await?).filter(|chunk| chunk.count > 0))
     }
 
-    async fn begin(connection: &'a mut Connection, schema: &'a TableSchema, clauses: &[u8]) -> Result<Self> {
-        let expressions: Vec<_> = schema.columns.iter().map(expression).collect();
+    pub async fn begin(connection: &'a mut Connection, schema: &'a TableSchema, clauses: &[u8]) -> Result<Self> {
+        let expressions: Vec<_> =
+            schema.columns.iter().map(|column| expression(column, connection.server.version)).collect();
         let sql = [format!("SELECT {} FROM {}", expressions.join(", "), quote_table(&schema.name)).as_bytes(), clauses]
             .concat();
         let url = connection.url.clone();
@@ -103,7 +109,7 @@ impl<'a> Selection<'a> {
     }
 }
 
-fn expression(column: &Column) -> String {
+fn expression(column: &Column, server_version: u32) -> String {
     let name = quote(&column.name);
     match column.kind {
         // Plainly selected, these are printed with fewer digits than they have. A sum would lose the sign of -0.
@@ -111,7 +117,7 @@ fn expression(column: &Column) -> String {
         ColumnKind::Enum { .. } | ColumnKind::Set { .. } | ColumnKind::Bit { .. } => {
             format!("CAST({name} AS UNSIGNED)")
         }
-        ColumnKind::Json => format!("{name}, {}", json::true_strings_sql(&name)),
+        ColumnKind::Json => format!("{name}, {}", json::types_sql(&name, server_version)),
         _ => name,
     }
 }
@@ -153,7 +159,7 @@ fn pack(schema: &TableSchema, selected: &mysql_async::Row, scratch: &mut Scratch
     let mut row = RowWriter::new(out);
     for column in &schema.columns {
         let value = values.next().flatten();
-        let true_strings = if column.kind == ColumnKind::Json { values.next().flatten() } else { None };
+        let types = if column.kind == ColumnKind::Json { values.next().flatten() } else { None };
         let Some(text) = value else {
             row.cell(Cell::Null);
             continue;
@@ -165,7 +171,7 @@ fn pack(schema: &TableSchema, selected: &mysql_async::Row, scratch: &mut Scratch
             ColumnKind::Float => row.value(&(parse::<f64>(text)? as f32).to_le_bytes()),
             ColumnKind::Double => row.value(&parse::<f64>(text)?.to_le_bytes()),
             ColumnKind::Enum { .. } | ColumnKind::Set { .. } => row.number(parse(text)?),
-            ColumnKind::Json => row.value(json::from_text(text, true_strings, scratch)?),
+            ColumnKind::Json => row.value(json::from_text(text, types, scratch)?),
             _ => row.value(text),
         }
     }

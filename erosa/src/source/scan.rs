@@ -7,18 +7,21 @@ use cdc_ddl::Statement;
 use cdc_program::{Fault, Result};
 
 use super::{Place, Source, Until};
-use crate::binlog::{
-    Parsed, Position,
-    event::kind,
-    query::Query,
-    stream::{Event, Next},
+use crate::{
+    binlog::{
+        Parsed, Position,
+        event::kind,
+        query::Query,
+        stream::{Event, Next},
+    },
+    schema::CodeChange,
 };
 
 const WAY_ON: &str = "start from a later place";
 
 impl Source {
     /// Shows `visit` each event from `from` until it breaks or the binlog ends, and returns that position.
-    pub(super) async fn scan(
+    pub async fn scan(
         &self,
         from: &Place,
         mut visit: impl FnMut(&Event<'_>) -> Parsed<ControlFlow<()>>,
@@ -46,6 +49,7 @@ impl Source {
 #[derive(Default)]
 pub struct LaterDdl {
     found: Vec<(Position, DdlEffect)>,
+    code: Vec<(Position, CodeChange)>,
     scanned_to: Option<Position>,
 }
 
@@ -54,18 +58,23 @@ impl LaterDdl {
     pub async fn catch_up(&mut self, source: &Source, from: &Place) -> Result<()> {
         let is_placed = from.server == source.identity;
         self.found.retain(|(position, _)| !is_placed || position.has_reached(&from.position));
+        self.code.retain(|(position, _)| !is_placed || position.has_reached(&from.position));
         let from = match self.scanned_to.take().filter(|end| !is_placed || end.has_reached(&from.position)) {
             Some(position) => &Place { server: source.identity.clone(), position, ..Place::default() },
             None => from,
         };
         let lower_case_names = source.connection.server.lower_case_names;
         let note_ddl = |event: &Event<'_>| {
-            if matches!(event.header.kind, kind::QUERY | kind::MARIADB_COMPRESSED_QUERY)
-                && let (Statement::Ddl(ddl), _) = Query::read(event)?.parse(lower_case_names, false)?
-                && !matches!(ddl.effect, DdlEffect::TruncateTable(_))
-                && !ddl.if_not_exists
-            {
-                self.found.push((Position { file: event.file.to_owned(), offset: event.start }, ddl.effect));
+            if matches!(event.header.kind, kind::QUERY | kind::MARIADB_COMPRESSED_QUERY) {
+                let (query, here) =
+                    (Query::read(event)?, || Position { file: event.file.to_owned(), offset: event.start });
+                match query.parse(lower_case_names, false)?.0 {
+                    Statement::Ddl(ddl) if !matches!(ddl.effect, DdlEffect::TruncateTable(_)) && !ddl.if_not_exists => {
+                        self.found.push((here(), ddl.effect));
+                    }
+                    Statement::Other => self.code.extend(CodeChange::of(&query.sql).map(|change| (here(), change))),
+                    _ => {}
+                }
             }
             Ok(ControlFlow::Continue(()))
         };
@@ -75,6 +84,10 @@ impl LaterDdl {
 
     pub fn changes(&self, table: &TableName) -> bool {
         self.found.iter().any(|(_, effect)| effect.touches(table))
+    }
+
+    pub fn code_changes(&self) -> impl Iterator<Item = &CodeChange> {
+        self.code.iter().map(|(_, change)| change)
     }
 
     pub fn changes_database(&self, name: &str) -> bool {

@@ -7,7 +7,7 @@ use tokio_rustls::{
     TlsConnector,
     client::TlsStream,
     rustls::{
-        ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+        CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
         client::{
             WebPkiServerVerifier,
             danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -57,10 +57,15 @@ impl ServerCertVerifier for Checks {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if self.mode == TlsMode::Required {
-            return Ok(ServerCertVerified::assertion());
+        use CertificateError::{NotValidForName, NotValidForNameContext};
+        match (self.mode, self.full.verify_server_cert(certificate, chain, name, ocsp, now)) {
+            // The name is checked last, so that error means that the chain is good.
+            (TlsMode::Required, _)
+            | (TlsMode::VerifyCa, Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }))) => {
+                Ok(ServerCertVerified::assertion())
+            }
+            (_, verdict) => verdict,
         }
-        self.full.verify_server_cert(certificate, chain, name, ocsp, now)
     }
 
     fn verify_tls12_signature(

@@ -44,7 +44,7 @@ impl Source {
         Ok(())
     }
 
-    async fn is_visible(&mut self, seen: &Seen) -> Result<bool> {
+    pub async fn is_visible(&mut self, seen: &Seen) -> Result<bool> {
         if self.is_mariadb() {
             return Ok(self.committed_position().await?.has_reached(&seen.place.position));
         }

@@ -1,7 +1,11 @@
 //! Gathers the events of each transaction.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+};
 
+use cdc_change::Rows;
 use serde::{Deserialize, Serialize};
 
 use super::{Current, Obstacle, Spool};
@@ -16,7 +20,7 @@ use crate::{
         stream::Event,
         table_map::split_id,
     },
-    schema::History,
+    schema::{History, versions},
     source::Place,
     value::Scratch,
 };
@@ -260,6 +264,18 @@ impl Assembler {
         };
         let ends_statement = rows.ends_statement;
         match current.maps.iter().rfind(|(id, _)| *id == rows.table_id) {
+            Some((_, Some(table))) if table.is_versioned => {
+                let (op, cascades, mut bytes) = (rows.op, rows.cascades, Vec::new());
+                let count = rows.decode(&table.readers, &mut self.scratch, &mut bytes)?;
+                let decoded = Rows { schema: 0, op, cascades, count, bytes: &bytes };
+                for (op, change) in versions::current_changes(decoded, table.schema.columns.len()) {
+                    current
+                        .spool
+                        .add_rows(table, op, cascades, |out| out.write_all(&change).map(|()| 1))
+                        .map_err(Obstacle::spool)?;
+                }
+                current.spool.spill_if_large().map_err(Obstacle::spool)?;
+            }
             Some((_, Some(table))) => {
                 current.spool.add_rows(table, rows.op, rows.cascades, |out| {
                     rows.decode(&table.readers, &mut self.scratch, out)

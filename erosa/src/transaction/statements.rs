@@ -18,7 +18,6 @@ impl Assembler {
         let (statement, settings) = query.parse(self.history.scope.lower_case_names, self.current.is_block)?;
         let current = &mut self.current;
         current.thread_id = query.thread_id;
-        let (owner, may_use_temporary) = ((event.header.server_id, query.thread_id), event.header.is_thread_specific());
         match statement {
             Statement::Begin => current.is_block = true,
             Statement::XaStart(_) => (current.is_block, current.is_xa) = (true, true),
@@ -45,19 +44,12 @@ impl Assembler {
             }
             Statement::XaEnd | Statement::XaPrepare => {}
             Statement::Ddl(_) | Statement::Other if current.is_replayed => {}
-            Statement::Other => {
-                if let Some(effect) = query.temporary_effect(&settings) {
-                    self.history.apply_to_temporary(owner, &effect);
-                }
+            _ if self.history.follow_temporary(event, &query, &statement, &settings) => {}
+            Statement::Other => self.history.note_other_statement(&query.sql),
+            Statement::Ddl(ddl) => {
+                self.history.check_not_temporary(event, &ddl.effect)?;
+                self.define(&ddl, &query, settings)?;
             }
-            Statement::Ddl(ddl) if may_use_temporary && self.history.alters_temporary(owner, &ddl.effect) => {
-                self.history.apply_to_temporary(owner, &ddl.effect);
-            }
-            Statement::Ddl(ddl) => self.define(&ddl, &query, settings)?,
-            Statement::Write { tables, .. }
-                if may_use_temporary
-                    && !tables.is_empty()
-                    && tables.iter().all(|table| self.history.is_temporary(owner, table)) => {}
             Statement::Write { tables, delete_all } => {
                 self.write(tables, delete_all, &query, settings).or_else(|obstacle| self.excuse(obstacle))?;
             }
@@ -110,11 +102,19 @@ impl Assembler {
         query: &Query<'_>,
         settings: DdlSettings,
     ) -> Result<(), Obstacle> {
-        let names_none = tables.is_empty();
+        let (scope, used) = (&self.history.scope, query.databases_used()?);
+        let names_captured = tables.iter().any(|table| scope.covers(table));
+        if !names_captured && !used.is_empty() && !used.iter().any(|database| scope.covers_database(database)) {
+            return Ok(());
+        }
+        if !names_captured && !tables.is_empty() {
+            let charset = cdc_mysql::logged_session("", &settings).charset;
+            let sql = charset.decode(&query.sql).unwrap_or_else(|| String::from_utf8_lossy(&query.sql));
+            return Ok(self.history.check_reach(&tables, &sql, delete_all)?);
+        }
         tables.retain(|table| self.history.scope.covers(table));
         let is_in_memory = |name| self.history.catalog.tables.get(name).is_some_and(|table| table.engine == "memory");
         match &tables[..] {
-            [] if !names_none => Ok(()),
             // A server empties these when it restarts, and logs it so in any format.
             [table] if delete_all && is_in_memory(table) => {
                 if self.current.is_replayed {

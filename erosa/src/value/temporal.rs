@@ -105,7 +105,12 @@ pub fn datetime(text: &mut Vec<u8>, mut stored: Bytes<'_>, fraction: Option<u8>)
 pub fn timestamp(text: &mut Vec<u8>, mut stored: Bytes<'_>, fraction: Option<u8>) -> Parsed<()> {
     let seconds = if fraction.is_some() { stored.big_endian(4)? } else { stored.little_endian(4)? };
     let fraction = fraction.unwrap_or(0);
-    let micros = read_micros(&mut stored, fraction)? as u32;
+    write_instant(text, seconds, read_micros(&mut stored, fraction)? as u32, fraction);
+    Ok(())
+}
+
+#[inline]
+fn write_instant(text: &mut Vec<u8>, seconds: u64, micros: u32, fraction: u8) {
     let instant = jiff::Timestamp::from_second(seconds as i64).expect("32 bits of seconds are in range");
     let utc = jiff::tz::Offset::UTC.to_datetime(instant);
     if seconds == 0 && micros == 0 {
@@ -115,5 +120,37 @@ pub fn timestamp(text: &mut Vec<u8>, mut stored: Bytes<'_>, fraction: Option<u8>
     }
     text.push(b' ');
     write_clock(text, utc.hour() as u32, utc.minute() as u32, utc.second() as u32, micros, fraction);
+}
+
+/// MariaDB 5.3 counts in the column's smallest unit.
+fn mariadb_micros(mut stored: Bytes<'_>, fraction: u8) -> Parsed<u64> {
+    Ok(stored.big_endian(stored.0.len())?.wrapping_mul(10_u64.pow((6 - fraction).into())))
+}
+
+fn write_span(text: &mut Vec<u8>, micros: u64, fraction: u8) {
+    let seconds = (micros / 1_000_000) as u32;
+    write_clock(text, seconds / 3600, seconds / 60 % 60, seconds % 60, (micros % 1_000_000) as u32, fraction);
+}
+
+pub fn mariadb_time(text: &mut Vec<u8>, stored: Bytes<'_>, fraction: u8) -> Parsed<()> {
+    const ZERO_US: u64 = 839 * 3600 * 1_000_000;
+    let micros = mariadb_micros(stored, fraction)?;
+    text.extend(Some(b'-').filter(|_| micros < ZERO_US));
+    write_span(text, micros.abs_diff(ZERO_US), fraction);
+    Ok(())
+}
+
+pub fn mariadb_datetime(text: &mut Vec<u8>, stored: Bytes<'_>, fraction: u8) -> Parsed<()> {
+    const DAY_US: u64 = 86_400 * 1_000_000;
+    let micros = mariadb_micros(stored, fraction)?;
+    packed_date(text, (micros / DAY_US) << 41);
+    text.push(b' ');
+    write_span(text, micros % DAY_US, fraction);
+    Ok(())
+}
+
+pub fn mariadb_timestamp(text: &mut Vec<u8>, mut stored: Bytes<'_>, fraction: u8) -> Parsed<()> {
+    let seconds = stored.big_endian(4)?;
+    write_instant(text, seconds, mariadb_micros(stored, fraction)? as u32, fraction);
     Ok(())
 }

@@ -154,7 +154,7 @@ async fn a_transaction_larger_than_a_batch_arrives_whole_and_once_though_erosa_d
 
         // First it dies while it reads the transaction.
         proxy.freeze_after(ROWS * ROW_BYTES / 2);
-        let rows = inserts("shop.heap", ROWS as usize, &format!("n, RPAD('', {ROW_BYTES}, MD5(n))"));
+        let rows = inserts("shop.heap", ROWS as usize, &format!("n, RPAD('', {ROW_BYTES}, SHA2(n, 256))"));
         pipeline.source.sql(&format!("BEGIN; {rows}; COMMIT")).await;
         proxy.frozen().await;
         pipeline.suite.kill(Program::Erosa);

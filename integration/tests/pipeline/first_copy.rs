@@ -123,7 +123,7 @@ async fn cascades_during_the_copy_reach_the_child_rows() {
 /// A sync whose source has fallen silent with much of `shop.large` on the target, and the rest unread.
 pub async fn held_in_the_middle(flavor: Flavor) -> (Pipeline, Proxy) {
     let mut pipeline = Pipeline::new(flavor, &[]).await;
-    let rows = inserts("shop.large", LARGE_ROWS, &format!("n, n, RPAD('', {LARGE_ROW_BYTES}, MD5(n))"));
+    let rows = inserts("shop.large", LARGE_ROWS, &format!("n, n, RPAD('', {LARGE_ROW_BYTES}, SHA2(n, 256))"));
     let tables = "CREATE TABLE shop.large (id INT PRIMARY KEY, k INT, filler TEXT, KEY (k));
         CREATE TABLE shop.early (id INT PRIMARY KEY); CREATE TABLE shop.waiting LIKE shop.early;
         INSERT INTO shop.early VALUES (1), (2); INSERT INTO shop.waiting VALUES (3), (4)";

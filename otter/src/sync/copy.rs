@@ -27,6 +27,12 @@ impl Session<'_> {
             }
             SnapshotStep::TableEnd { table } => self.end_table(&table).await.map_err(|fault| fault.about(&table))?,
             SnapshotStep::End => self.state.link.snapshot = None,
+            SnapshotStep::Failed { error, fix } => {
+                // The next run asks for another, of the tables that are still missing.
+                (self.state.link.snapshot, self.state.link.needs_listing) = (None, true);
+                self.save(Some(end), Vec::new()).await?;
+                return Err(Fault::stop(error, format!("{fix}; then run `otter resume {}`", self.name)).into());
+            }
             SnapshotStep::Rows(_) => unreachable!("these go with rows"),
         }
         self.commit(end, Vec::new()).await
@@ -154,7 +160,9 @@ impl Session<'_> {
             ddl.run_printed(&create).await?;
             ddl.make_transactional(&target).await?;
         } else if !is_shared_now && !source.sequence && admission::has_rows(&mut ddl.0, &target).await? {
-            ddl.0.execute(format!("TRUNCATE TABLE {}", quote_table(&target))).await?;
+            let is_versioned = existing.is_some_and(|there| there.system_versioned);
+            let empty = if is_versioned { "DELETE FROM" } else { "TRUNCATE TABLE" };
+            ddl.0.execute(format!("{empty} {}", quote_table(&target))).await?;
         }
         ddl.close().await;
         self.note_changed(vec![target.clone()]).await?;

@@ -80,6 +80,10 @@ impl DdlConnection {
                 });
             }
         }
+        if server.mariadb && server.version >= 100304 {
+            // The source has let the statement pass.
+            assignments.push("system_versioning_alter_history = KEEP".to_owned());
+        }
         let (increment, offset) = settings.auto_increment.unwrap_or((1, 1));
         assignments.push(format!("auto_increment_increment = {increment}, auto_increment_offset = {offset}"));
 

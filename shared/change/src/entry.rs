@@ -122,6 +122,11 @@ pub enum SnapshotStep<'a> {
         table: TableName,
     },
     End,
+    /// In place of `End`: the rest cannot be read.
+    Failed {
+        error: String,
+        fix: String,
+    },
 }
 
 /// Decodes each schema once, however many batches carry it, and lets a reader keep what it derives from one.

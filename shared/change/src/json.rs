@@ -30,6 +30,8 @@ pub enum ScalarType {
     /// One that MySQL's JSON parser may round.
     Double,
     Decimal,
+    /// One large enough to be read back as unsigned.
+    Signed,
     /// One small enough to be read back as signed.
     Unsigned,
     Date,

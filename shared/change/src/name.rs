@@ -12,6 +12,8 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// In the name of each table that a migration keeps beside the user's. No wildcard covers such a table.
+    pub const WORKING_MARK: &str = "__otter_";
     /// Where otter keeps its marks on a target.
     pub const OTTER_DATABASE: &str = "_otter";
 
@@ -48,7 +50,9 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn covers(&self, name: &TableName) -> bool {
-        self.covers_database(&name.database) && self.table.matches(&name.table)
+        let is_hidden =
+            name.table.contains(TableName::WORKING_MARK) && !self.table.pattern().contains(TableName::WORKING_MARK);
+        !is_hidden && self.covers_database(&name.database) && self.table.matches(&name.table)
     }
 
     pub fn covers_database(&self, database: &str) -> bool {

@@ -34,11 +34,12 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// As the `mysql` client's `--ssl-mode`. VERIFY_CA is missing, as mysql_async cannot leave out only the name's check.
+/// As the `mysql` client's `--ssl-mode`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TlsMode {
     Disabled,
     Required,
+    VerifyCa,
     VerifyIdentity,
 }
 
@@ -88,13 +89,17 @@ impl FromStr for MysqlUrl {
                 ("ssl-ca", _) => tls_ca = Some(PathBuf::from(&*value)),
                 ("ssl-mode", "disabled") => tls = Some(TlsMode::Disabled),
                 ("ssl-mode", "required") => tls = Some(TlsMode::Required),
+                ("ssl-mode", "verify_ca") => tls = Some(TlsMode::VerifyCa),
                 ("ssl-mode", "verify_identity") => tls = Some(TlsMode::VerifyIdentity),
                 _ => {
                     return Err("the URL has an unknown option; it takes `ssl-ca=FILE` and \
-                                `ssl-mode=DISABLED`, `REQUIRED` or `VERIFY_IDENTITY`"
+                                `ssl-mode=DISABLED`, `REQUIRED`, `VERIFY_CA` or `VERIFY_IDENTITY`"
                         .into());
                 }
             }
+        }
+        if tls == Some(TlsMode::VerifyCa) && tls_ca.is_none() {
+            return Err("`ssl-mode=VERIFY_CA` needs `ssl-ca=FILE`, since anyone can get a public CA's signature".into());
         }
         Ok(Self {
             host: match place.host().ok_or_else(malformed)? {

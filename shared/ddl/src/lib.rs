@@ -11,6 +11,7 @@ mod catalog;
 mod defer;
 mod encoding;
 mod follow;
+mod heirs;
 mod lexer;
 mod parse;
 mod session;

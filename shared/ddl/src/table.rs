@@ -148,6 +148,15 @@ impl Table {
             || self.detail(column).is_some_and(|detail| detail.has_default || detail.auto_increment)
     }
 
+    pub fn has_auto_increment(&self) -> bool {
+        self.details.iter().any(|detail| detail.auto_increment)
+    }
+
+    /// Whether it is system-versioned with columns of its own for the period.
+    pub fn declares_system_time(&self) -> bool {
+        self.details.iter().any(|detail| detail.generated == Some(Generated::RowEnd))
+    }
+
     /// Whether its writes outlive a rollback.
     pub fn lacks_transactions(&self) -> bool {
         matches!(self.engine.as_str(), "myisam" | "mrg_myisam" | "aria" | "memory" | "csv" | "archive" | "blackhole")

@@ -12,6 +12,7 @@ mod value;
 use cdc_change::{Damage, Ddl, DdlEffect, RowChange, TableName, TableSchema, Transaction};
 pub use renderer::{Limit, Page, Renderer, Selection};
 use serde::{Deserialize, Serialize};
+pub use text::{is_plain_ascii, quoted};
 pub use value::describe_row;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

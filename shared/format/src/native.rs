@@ -58,9 +58,9 @@ impl Native {
         Self { style, clock: text::Clock::default(), in_snapshot: false, tail: Vec::new() }
     }
 
-    pub fn gap(&mut self, out: &mut Vec<u8>, offset: u64, time_us: i64, reason: &str) {
+    pub fn loss(&mut self, out: &mut Vec<u8>, offset: u64, time_us: i64, op: &str, reason: &str) {
         self.set_tail(time_us, None);
-        head(out, offset, "gap");
+        head(out, offset, op);
         out.extend_from_slice(b",\"db\":null,\"table\":null,\"reason\":");
         text::string(out, reason);
         out.extend_from_slice(&self.tail);

@@ -208,17 +208,17 @@ impl<W: Writer> Walk for Walker<W> {
                         SnapshotStep::TableBegin { table, .. } => Notice::TableBegin(table),
                         SnapshotStep::TableEnd { table } => Notice::TableEnd(table),
                         SnapshotStep::End => Notice::SnapshotEnd,
+                        SnapshotStep::Failed { error, fix } => {
+                            self.loss(header, offset, "snapshot_failed", &format!("{error}; fix: {fix}"), backlog)?;
+                            continue;
+                        }
                     }
                 }
-                // No other format can say this, and silence would hide a loss, so all get the native event.
-                Entry::Gap(reason) if offset >= backlog.scanned.offset => {
-                    backlog.add(header, offset, EventKind { is_row: false, in_transaction: false }, |out| {
-                        Native::new(self.style).gap(out, offset, header.time_us, reason);
-                        Ok(())
-                    })?;
+                Entry::Gap(reason) => {
+                    self.loss(header, offset, "gap", reason, backlog)?;
                     continue;
                 }
-                Entry::Ddl(_) | Entry::Snapshot(..) | Entry::Captures(_) | Entry::Gap(_) | Entry::Mark { .. } => {
+                Entry::Ddl(_) | Entry::Snapshot(..) | Entry::Captures(_) | Entry::Mark { .. } => {
                     continue;
                 }
             };
@@ -235,6 +235,17 @@ impl<W: Writer> Walk for Walker<W> {
 }
 
 impl<W: Writer> Walker<W> {
+    /// No other format can say this, and silence would hide a loss, so all get the native event.
+    fn loss(&self, header: &Header, offset: u64, op: &str, reason: &str, backlog: &mut Backlog) -> Result<(), Damage> {
+        if offset < backlog.scanned.offset {
+            return Ok(());
+        }
+        backlog.add(header, offset, EventKind { is_row: false, in_transaction: false }, |out| {
+            Native::new(self.style).loss(out, offset, header.time_us, op, reason);
+            Ok(())
+        })
+    }
+
     fn rows(
         &mut self,
         header: &Header,

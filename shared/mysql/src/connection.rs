@@ -66,6 +66,9 @@ impl Connection {
                 .with_disable_built_in_roots(url.tls_ca.is_some())
                 .with_danger_accept_invalid_certs(url.tls == TlsMode::Required)
                 .with_danger_skip_domain_validation(url.tls != TlsMode::VerifyIdentity)
+                // The driver excuses a wrong name if the error's text has this word, which rustls prints only as part
+                // of the name that it expected. The chain is checked before the name.
+                .with_danger_tls_hostname_override((url.tls == TlsMode::VerifyCa).then_some("NotValidForName"))
         });
         let options = OptsBuilder::default()
             .ip_or_hostname(&url.host)
@@ -101,7 +104,8 @@ impl Connection {
         format!(
             "SET NAMES utf8mb4, character_set_results = binary, time_zone = '+00:00', sql_mode = '{SQL_MODE}', \
              sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
-             sql_safe_updates = 0, sql_auto_is_null = 0, completion_type = 'NO_CHAIN', net_write_timeout = 3600"
+             sql_safe_updates = 0, sql_auto_is_null = 0, completion_type = 'NO_CHAIN', net_write_timeout = 3600, \
+             group_concat_max_len = 1 << 30"
         )
     }
 

@@ -1,6 +1,7 @@
 //! MySQL connections, errors and SQL text.
 
 mod connection;
+mod document;
 mod error;
 mod labels;
 mod literal;
@@ -8,8 +9,9 @@ mod literal;
 use cdc_change::{Charset, DdlSettings, TableName};
 use cdc_ddl::Session;
 pub use connection::{Connection, Server, list_tables};
+pub use document::write_json;
 pub use error::{ErrorCode, fault_of, server_fault};
-pub use literal::{write_json, write_literal, write_string};
+pub use literal::{write_literal, write_string};
 
 /// How to read a statement that was logged with these settings.
 pub fn logged_session<'a>(database: &'a str, settings: &DdlSettings) -> Session<'a> {

@@ -1,11 +1,8 @@
 //! Applies the edits that `binlog_row_value_options=PARTIAL_JSON` logs, so that subscribers get whole documents.
 
-use std::io;
-
-use mysql_common::binlog::jsonb::{ObjectKey, Value};
-
 use super::{
-    MALFORMED, Writer, binary,
+    MALFORMED, Writer,
+    binary::Value,
     path::{self, Step},
 };
 use crate::{
@@ -18,20 +15,20 @@ const INSERT: u8 = 1;
 const REMOVE: u8 = 2;
 
 /// A document that is taken apart only along the edited paths.
-enum Node {
-    Whole(Value<'static>),
-    Array(Vec<Node>),
+enum Node<'a> {
+    Whole(Value<'a>),
+    Array(Vec<Self>),
     /// In MySQL's order: shorter keys first.
-    Object(Vec<(Vec<u8>, Node)>),
+    Object(Vec<(Vec<u8>, Self)>),
 }
 
 pub fn from_diffs<'a>(before: &[u8], mut diffs: Bytes<'_>, scratch: &'a mut Scratch) -> Parsed<&'a [u8]> {
     let out = scratch.json.begin(before.len() + diffs.0.len());
-    let mut document = Node::Whole(binary::read(before)?.into_owned());
+    let mut document = Node::Whole(Value::of_document(before));
     while !diffs.is_empty() {
         let (operation, path) = (diffs.u8()?, str::from_utf8(diffs.packed_sized()?).map_err(|_| MALFORMED)?);
         let value = match operation {
-            REPLACE | INSERT => Some(Node::Whole(binary::read(diffs.packed_sized()?)?.into_owned())),
+            REPLACE | INSERT => Some(Node::Whole(Value::of_document(diffs.packed_sized()?))),
             REMOVE => None,
             _ => return Err(MALFORMED),
         };
@@ -41,13 +38,13 @@ pub fn from_diffs<'a>(before: &[u8], mut diffs: Bytes<'_>, scratch: &'a mut Scra
     Ok(scratch.json.finish(&mut scratch.text))
 }
 
-impl Node {
-    fn edit(&mut self, steps: &[Step], operation: u8, value: Option<Node>) -> Parsed<()> {
+impl Node<'_> {
+    fn edit(&mut self, steps: &[Step], operation: u8, value: Option<Self>) -> Parsed<()> {
         let Some((step, deeper)) = steps.split_first() else {
             *self = value.ok_or(MALFORMED)?;
             return Ok(());
         };
-        self.take_apart().map_err(|_| MALFORMED)?;
+        self.take_apart()?;
         let acts_here = deeper.is_empty() && operation != REPLACE;
         match (self, step) {
             (Self::Object(members), Step::Key(key)) => {
@@ -75,28 +72,23 @@ impl Node {
         Ok(())
     }
 
-    fn take_apart(&mut self) -> io::Result<()> {
-        let element = |value: io::Result<Value<'_>>| value.map(|value| Self::Whole(value.into_owned()));
-        let member = |member: io::Result<(ObjectKey<'_>, Value<'_>)>| {
-            member.map(|(key, value)| (key.value_raw().to_vec(), Self::Whole(value.into_owned())))
-        };
-        *self = match &*self {
-            Self::Whole(Value::SmallArray(array)) => Self::Array(array.iter().map(element).collect::<Result<_, _>>()?),
-            Self::Whole(Value::LargeArray(array)) => Self::Array(array.iter().map(element).collect::<Result<_, _>>()?),
-            Self::Whole(Value::SmallObject(object)) => {
-                Self::Object(object.iter().map(member).collect::<Result<_, _>>()?)
-            }
-            Self::Whole(Value::LargeObject(object)) => {
-                Self::Object(object.iter().map(member).collect::<Result<_, _>>()?)
-            }
-            _ => return Ok(()),
+    fn take_apart(&mut self) -> Parsed<()> {
+        let Self::Whole(value) = self else { return Ok(()) };
+        let Some(mut children) = value.children()? else { return Ok(()) };
+        let mut members = Vec::new();
+        while let Some((key, value)) = children.take()? {
+            members.push((key.to_vec(), Self::Whole(value)));
+        }
+        *self = match children.has_keys {
+            true => Self::Object(members),
+            false => Self::Array(members.into_iter().map(|(_, element)| element).collect()),
         };
         Ok(())
     }
 
     fn write(&self, out: &mut Writer) -> Parsed<()> {
         match self {
-            Self::Whole(value) => binary::write(out, value)?,
+            Self::Whole(value) => value.write(out)?,
             Self::Array(elements) => {
                 out.open(b'[')?;
                 elements.iter().try_for_each(|element| element.write(out).and_then(|()| out.next()))?;

@@ -5,17 +5,20 @@ mod binary;
 mod diff;
 mod path;
 mod text;
+mod types;
 
 pub use binary::from_binary;
 use cdc_change::{JsonDocument, ScalarType, TypedScalar};
 pub use diff::from_diffs;
-use path::Leg;
-pub use text::{from_text, true_strings_sql};
+pub use text::from_text;
+pub use types::types_sql;
 
 use crate::binlog::{Parsed, Unreadable};
 
 /// MySQL allows 100.
 const DEPTH_MAX: usize = 128;
+/// MySQL's parser makes smaller integers signed.
+const PARSED_AS_UNSIGNED_FROM: u64 = 1 << 32;
 const MALFORMED: Unreadable = Unreadable::Malformed("JSON document");
 
 /// Older servers print these two characters as they are, in documents and in paths.
@@ -23,12 +26,18 @@ fn escape_controls(printed: &str) -> String {
     printed.replace('\n', "\\n").replace('\x1f', "\\u001f")
 }
 
+enum Leg {
+    Index(usize),
+    /// A range of the text, quotes included.
+    Key(std::ops::Range<usize>),
+}
+
 #[derive(Default)]
 pub struct Writer {
     text: Vec<u8>,
     typed: Vec<TypedScalar>,
-    /// Where the next value goes. A key is a range of `text`, quotes included.
-    place: Vec<Leg<std::ops::Range<usize>>>,
+    /// Where the next value goes.
+    place: Vec<Leg>,
     /// Damaged offsets can make a small document read as a huge one.
     text_bytes_max: usize,
 }
@@ -82,8 +91,31 @@ impl Writer {
     }
 
     /// MySQL does not check that the bytes of a string are UTF-8, but no function of it makes other ones.
+    #[inline]
     fn string(&mut self, bytes: &[u8]) -> Parsed<()> {
+        if cdc_format::is_plain_ascii(bytes) {
+            cdc_format::quoted(&mut self.text, bytes);
+            return Ok(());
+        }
         serde_json::to_writer(&mut self.text, str::from_utf8(bytes).map_err(|_| MALFORMED)?).map_err(|_| MALFORMED)
+    }
+
+    #[inline]
+    fn signed(&mut self, number: i64) {
+        self.integer(number, (number >= PARSED_AS_UNSIGNED_FROM as i64).then_some(ScalarType::Signed));
+    }
+
+    #[inline]
+    fn unsigned(&mut self, number: u64) {
+        self.integer(number, (number < PARSED_AS_UNSIGNED_FROM).then_some(ScalarType::Unsigned));
+    }
+
+    #[inline]
+    fn integer(&mut self, number: impl itoa::Integer, unlike_text: Option<ScalarType>) {
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(number).as_bytes();
+        self.plain(digits);
+        unlike_text.into_iter().for_each(|scalar_type| self.note(scalar_type, digits));
     }
 
     fn double(&mut self, number: f64) -> Parsed<()> {
@@ -100,7 +132,7 @@ impl Writer {
     /// A scalar that only MySQL's JSON has. `value` is as [`TypedScalar`] holds it.
     fn typed(&mut self, scalar_type: ScalarType, value: &[u8]) -> Parsed<()> {
         match scalar_type {
-            ScalarType::Double | ScalarType::Decimal | ScalarType::Unsigned => self.plain(value),
+            ScalarType::Double | ScalarType::Decimal | ScalarType::Signed | ScalarType::Unsigned => self.plain(value),
             ScalarType::Date | ScalarType::Time | ScalarType::DateTime | ScalarType::Timestamp => self.string(value)?,
             ScalarType::Opaque(code) => {
                 self.string(format!("base64:type{code}:{}", base64_simd::STANDARD.encode_to_string(value)).as_bytes())?;
@@ -115,9 +147,14 @@ impl Writer {
     }
 
     fn path(&self) -> String {
-        path::print(self.place.iter().map(|leg| match leg {
-            Leg::Index(index) => Leg::Index(*index),
-            Leg::Key(quoted) => Leg::Key(String::from_utf8_lossy(&self.text[quoted.clone()])),
-        }))
+        let mut path = Vec::with_capacity(64);
+        path.push(b'$');
+        for leg in &self.place {
+            match leg {
+                Leg::Index(index) => path::push_index(&mut path, *index),
+                Leg::Key(quoted) => path::push_key(&mut path, &self.text[quoted.clone()]),
+            }
+        }
+        String::from_utf8(path).expect("keys are UTF-8")
     }
 }

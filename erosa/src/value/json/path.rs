@@ -1,21 +1,15 @@
 //! MySQL's paths to one place in a document, such as `$.a."b c"[2]`.
 
-use std::fmt::Display;
-
 use super::MALFORMED;
 use crate::binlog::Parsed;
 
-pub enum Leg<K> {
-    Index(usize),
-    Key(K),
+pub fn push_index(path: &mut Vec<u8>, index: usize) {
+    [b"[", itoa::Buffer::new().format(index).as_bytes(), b"]"].iter().for_each(|part| path.extend_from_slice(part));
 }
 
-/// Each key must be in quotes already.
-pub fn print(legs: impl Iterator<Item = Leg<impl Display>>) -> String {
-    legs.fold("$".to_owned(), |path, leg| match leg {
-        Leg::Index(index) => format!("{path}[{index}]"),
-        Leg::Key(quoted) => format!("{path}.{quoted}"),
-    })
+pub fn push_key(path: &mut Vec<u8>, quoted: &[u8]) {
+    path.push(b'.');
+    path.extend_from_slice(quoted);
 }
 
 /// An element, counted from either end.
@@ -54,11 +48,14 @@ pub fn parse(path: &str) -> Parsed<Vec<Step>> {
     if rest.is_empty() { Ok(steps) } else { Err(MALFORMED) }
 }
 
-/// The one spelling that [`print`] gives to a path's place.
+/// The one spelling that a [`super::Writer`] gives to a path's place.
 pub fn normalize(path: &str) -> Parsed<String> {
-    let legs = parse(path)?.into_iter().map(|step| match step {
-        Step::Key(key) => Leg::Key(serde_json::Value::String(key)),
-        Step::Index(index) | Step::FromLast(index) => Leg::Index(index),
-    });
-    Ok(print(legs))
+    let mut normal = b"$".to_vec();
+    for step in parse(path)? {
+        match step {
+            Step::Key(key) => push_key(&mut normal, serde_json::Value::String(key).to_string().as_bytes()),
+            Step::Index(index) | Step::FromLast(index) => push_index(&mut normal, index),
+        }
+    }
+    String::from_utf8(normal).map_err(|_| MALFORMED)
 }

@@ -1,39 +1,27 @@
 //! A document as SELECT prints it, which is the only way to read one from a table.
-//!
-//! Dates, times and bytes are printed as strings, so the query also asks which strings are real. A DECIMAL is known
-//! by digits that no double would be printed with; one such as 0.5 is taken for a double of the same value and text.
 
 use cdc_change::ScalarType;
-use foldhash::HashSet;
 
-use super::{MALFORMED, Writer, escape_controls, path};
+use super::{
+    MALFORMED, Writer, escape_controls,
+    types::{Type, Types},
+};
 use crate::{binlog::Parsed, value::Scratch};
 
-/// NULL if every string in the column's document is real, or else the paths of those that are.
-pub fn true_strings_sql(column: &str) -> String {
-    // Older servers print two control characters unescaped, and would refuse their own text.
-    let text = format!("REPLACE(REPLACE(CAST({column} AS CHAR), '\n', ' '), '\x1f', ' ')");
-    format!("IF({column} = CAST({text} AS JSON), NULL, IFNULL(JSON_SEARCH({column}, 'all', '%'), '[]'))")
-}
-
-pub fn from_text<'a>(text: &[u8], true_strings: Option<&[u8]>, scratch: &'a mut Scratch) -> Parsed<&'a [u8]> {
-    let paths = |listed: &[u8]| {
-        let paths: Vec<String> = parse_printed(listed).or_else(|_| parse_printed(listed).map(|path| vec![path]))?;
-        paths.iter().map(|path| path::normalize(path)).collect::<Parsed<_>>()
-    };
-    let mut reader = Reader { rest: text, true_strings: true_strings.map(paths).transpose()? };
-    reader.value(scratch.json.begin(text.len()))?;
+/// `types` is the value of [`super::types_sql`].
+pub fn from_text<'a>(text: &[u8], types: Option<&[u8]>, scratch: &'a mut Scratch) -> Parsed<&'a [u8]> {
+    Reader { rest: text, types: Types::read(types, text)? }.value(scratch.json.begin(text.len()))?;
     Ok(scratch.json.finish(&mut scratch.text))
 }
 
-fn parse_printed<T: serde::de::DeserializeOwned>(text: &[u8]) -> Parsed<T> {
+pub fn parse_printed<T: serde::de::DeserializeOwned>(text: &[u8]) -> Parsed<T> {
     let escaped = || escape_controls(&String::from_utf8_lossy(text));
     serde_json::from_slice(text).or_else(|_| serde_json::from_str(&escaped())).map_err(|_| MALFORMED)
 }
 
 struct Reader<'a> {
     rest: &'a [u8],
-    true_strings: Option<HashSet<String>>,
+    types: Types<'a>,
 }
 
 impl Reader<'_> {
@@ -45,7 +33,9 @@ impl Reader<'_> {
     }
 
     fn value(&mut self, out: &mut Writer) -> Parsed<()> {
-        match self.peek()? {
+        let first = self.peek()?;
+        let known = self.types.next(first, out)?;
+        match first {
             open @ (b'[' | b'{') => {
                 let close = if open == b'[' { b']' } else { b'}' };
                 self.rest = &self.rest[1..];
@@ -63,13 +53,16 @@ impl Reader<'_> {
             }
             b'"' => {
                 let text = self.string()?;
-                let is_real = self.true_strings.as_ref().is_none_or(|paths| paths.contains(&out.path()));
-                if is_real { out.string(text.as_bytes()) } else { disguised(out, &text) }
+                match known {
+                    Some(Type::String) => out.string(text.as_bytes()),
+                    Some(Type::Timestamp) => out.typed(ScalarType::Timestamp, text.as_bytes()),
+                    _ => disguised(out, &text),
+                }
             }
             _ => {
                 let length = self.rest.iter().position(|byte| b",]}".contains(byte)).unwrap_or(self.rest.len());
                 let token = self.rest.split_off(..length).filter(|token| !token.is_empty()).ok_or(MALFORMED)?;
-                bare(out, str::from_utf8(token).map_err(|_| MALFORMED)?)
+                bare(out, str::from_utf8(token).map_err(|_| MALFORMED)?, known)
             }
         }
     }
@@ -97,17 +90,28 @@ fn disguised(out: &mut Writer, text: &str) -> Parsed<()> {
     out.typed(scalar_type, text.as_bytes())
 }
 
-fn bare(out: &mut Writer, token: &str) -> Parsed<()> {
-    if matches!(token, "null" | "true" | "false") || token.parse::<i64>().is_ok() || token.parse::<u64>().is_ok() {
-        out.plain(token.as_bytes());
-        return Ok(());
+fn bare(out: &mut Writer, token: &str, known: Option<Type>) -> Parsed<()> {
+    match known.unwrap_or_else(|| likeliest(token)) {
+        _ if matches!(token, "null" | "true" | "false") => out.plain(token.as_bytes()),
+        Type::Double => out.double(token.parse().map_err(|_| MALFORMED)?)?,
+        Type::Decimal => out.typed(ScalarType::Decimal, token.as_bytes())?,
+        Type::Unsigned => out.unsigned(token.parse().map_err(|_| MALFORMED)?),
+        _ => out.signed(token.parse().map_err(|_| MALFORMED)?),
     }
-    let number: f64 = token.parse().map_err(|_| MALFORMED)?;
+    Ok(())
+}
+
+/// What MySQL's parser makes of a number, unless it has digits that no double would be printed with.
+fn likeliest(token: &str) -> Type {
     // `Display` gives the shortest digits without an exponent, as MySQL does in the middle of the range.
-    let as_double = if number.fract() == 0.0 { format!("{number}.0") } else { number.to_string() };
-    if token.contains('e') || token == as_double {
-        out.double(number)
+    let as_double = |number: f64| if number.fract() == 0.0 { format!("{number}.0") } else { number.to_string() };
+    if token.parse().is_ok_and(|number: u64| number >= super::PARSED_AS_UNSIGNED_FROM) {
+        Type::Unsigned
+    } else if token.parse::<i64>().is_ok() {
+        Type::Other
+    } else if token.contains('e') || token.parse().is_ok_and(|number| token == as_double(number)) {
+        Type::Double
     } else {
-        out.typed(ScalarType::Decimal, token.as_bytes())
+        Type::Decimal
     }
 }

@@ -87,11 +87,11 @@ impl Workload {
                 (BULK_ROWS, format!("CRC32(n) % {BULK_ROWS}, LEFT(SHA2(n, 512), 119), LEFT(SHA2(n, 256), 59)"))
             }
             Self::Wide => {
-                let values = ["n * 7", "MD5(n)", "'2020-01-01' + INTERVAL n SECOND", "n / 7e0"];
+                let values = ["n * 7", "LEFT(SHA2(n, 256), 32)", "'2020-01-01' + INTERVAL n SECOND", "n / 7e0"];
                 (WIDE_ROWS, wide_list(|_, kind| values[kind].to_owned()))
             }
             Self::Json => {
-                let buyer = "JSON_OBJECT('name', MD5(n), 'city', 'Hangzhou', 'member', n % 2 = 0)";
+                let buyer = "JSON_OBJECT('name', LEFT(SHA2(n, 256), 32), 'city', 'Hangzhou', 'member', n % 2 = 0)";
                 let lines =
                     "JSON_ARRAY(JSON_OBJECT('sku', CRC32(n), 'price', n / 8e0), JSON_OBJECT('sku', n, 'gift', NULL))";
                 (TYPED_ROWS, format!("JSON_OBJECT('order', n, 'buyer', {buyer}, 'lines', {lines})"))
@@ -105,7 +105,12 @@ impl Workload {
             }
             Self::ManyTables => {
                 let (transactions, tables) = (bench.scaled(MANY_TABLES_TRANSACTIONS), bench.scaled(TABLES));
-                let insert = |n| format!("INSERT INTO shop.tenant_{} VALUES ({n}, {n}, MD5({n}))", rng.usize(..tables));
+                let insert = |n| {
+                    format!(
+                        "INSERT INTO shop.tenant_{} VALUES ({n}, {n}, LEFT(SHA2({n}, 256), 32))",
+                        rng.usize(..tables)
+                    )
+                };
                 run_each(server, (0..transactions).map(insert)).await;
                 return transactions;
             }

@@ -122,7 +122,11 @@ async fn tls_checks_the_authority_and_the_host_name_as_the_url_asks() {
             continue;
         }
 
-        let accepted = [("localhost", format!("ssl-ca={ca}")), ("127.0.0.1", "ssl-mode=REQUIRED".to_owned())];
+        let accepted = [
+            ("localhost", format!("ssl-ca={ca}")),
+            ("127.0.0.1", format!("ssl-ca={ca}&ssl-mode=VERIFY_CA")),
+            ("127.0.0.1", "ssl-mode=REQUIRED".to_owned()),
+        ];
         for (id, (host, options)) in (1..).zip(accepted) {
             eprintln!("at {host} with {options}");
             let mut suite = capture(&source(host, &options)).await;
@@ -133,6 +137,7 @@ async fn tls_checks_the_authority_and_the_host_name_as_the_url_asks() {
         let refused = [
             ("127.0.0.1", format!("ssl-ca={ca}")),
             ("localhost", format!("ssl-ca={other}")),
+            ("localhost", format!("ssl-ca={other}&ssl-mode=VERIFY_CA")),
             ("localhost", "ssl-mode=VERIFY_IDENTITY".to_owned()),
         ];
         for (host, options) in refused {

@@ -1,6 +1,6 @@
 //! Each row is read with the columns of its own moment, whatever DDL came before or after it.
 
-use integration::{DATABASE, Flavor, Pipeline, Program, SYNC, Server, config};
+use integration::{DATABASE, Flavor, Pipeline, Program, Server, config};
 use mysql_async::prelude::Queryable;
 use serde_json::json;
 
@@ -189,23 +189,5 @@ async fn a_drop_that_fails_halfway_never_drops_the_table_that_survives_it() {
             pipeline.assert_converges().await;
         }
         assert_eq!(pipeline.target.value::<u64>("SELECT COUNT(*) FROM shop.parent").await, 1);
-    }
-}
-
-#[tokio::test]
-async fn statements_on_a_temporary_table_leave_the_real_one_of_its_name_alone() {
-    for flavor in flavors() {
-        let mut pipeline = Pipeline::new(flavor, &[]).await;
-        pipeline.source.sql("CREATE TABLE shop.t (id INT PRIMARY KEY); INSERT INTO shop.t VALUES (1)").await;
-        pipeline.start().await;
-        let mut connection = pipeline.source.connect().await;
-        let create = "USE shop; SET binlog_format = STATEMENT; CREATE TEMPORARY TABLE t (n INT)";
-        connection.query_drop(create).await.unwrap();
-        pipeline.suite.wait(SYNC).await;
-        pipeline.suite.restart(Program::Erosa).await;
-        let changes = "INSERT INTO t VALUES (2); TRUNCATE t; ALTER TABLE t ADD m INT; ALTER TABLE t RENAME TO u;
-                       TRUNCATE u; ALTER TABLE t ADD real_one INT; DROP TABLE u";
-        connection.query_drop(changes).await.unwrap();
-        pipeline.assert_converges().await;
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod cascades;
 mod excluded_columns;
+mod failed_snapshots;
 mod failover;
 mod gaps;
 mod history;
@@ -11,6 +12,7 @@ mod random_columns;
 mod random_rows;
 mod replication;
 mod start;
+mod statements;
 mod timing;
 mod unknown_columns;
 mod xa;

@@ -77,10 +77,7 @@ fn json(rng: &mut Rng, flavor: Flavor, depth: u8) -> String {
     match rng.u8(if depth < 3 { 0..15 } else { 4..15 }) {
         0 | 1 => format!("JSON_ARRAY({})", members(rng).join(", ")),
         2 | 3 => {
-            // MySQL 5.7 has no path to an empty key.
-            let stem = if flavor == Flavor::Mysql57 { "'k' " } else { "" };
-            let members =
-                members(rng).into_iter().map(|value| format!("{stem}{}, {value}", text(rng, "é🦦.[\x0b\x1f", 4)));
+            let members = members(rng).into_iter().map(|value| format!("{}, {value}", text(rng, "é🦦.[\x0b\x1f", 4)));
             format!("JSON_OBJECT({})", members.collect::<Vec<_>>().join(", "))
         }
         4 => format!("CAST('{}' AS JSON)", pick(rng, &["null", "true", "false"])),
@@ -94,8 +91,7 @@ fn json(rng: &mut Rng, flavor: Flavor, depth: u8) -> String {
         // MySQL itself garbles a longer time on its way into a document.
         10 => format!("TIME '{}{}'", sign(rng), clock(rng, 32)),
         11 => format!("TIMESTAMP '{} {}'", date(rng, 1..=9999), clock(rng, 24)),
-        // On MySQL 5.7 the target's bytes come out with another type number.
-        12 if flavor != Flavor::Mysql57 => format!("UNHEX('{}')", hex(rng, 5)),
+        12 => format!("UNHEX('{}')", hex(rng, 5)),
         // This takes a document past 64 KB, where its offsets grow.
         13 if rng.u8(..8) == 0 => "REPEAT('long', 17000)".to_owned(),
         _ => text(rng, "é河🦦\r\x08\x0b\x0c\x01\x1f\x7f", 12),

@@ -179,7 +179,7 @@ fn missing(part: &str, name: &str) -> String {
 }
 
 impl Changes {
-    fn drops(&self, part: Part, name: &str) -> bool {
+    pub(crate) fn drops(&self, part: Part, name: &str) -> bool {
         self.drops.iter().any(|removal| removal.part == part && same_name(&removal.name, name))
     }
 }

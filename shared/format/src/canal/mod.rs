@@ -1,6 +1,6 @@
 //! Canal's flat message, with one row in each.
 
-mod value;
+pub mod value;
 
 use cdc_change::{Damage, Ddl, DdlEffect, RowChange, TableSchema, Transaction};
 
@@ -56,7 +56,7 @@ fn json_string(text: &str) -> Vec<u8> {
     json
 }
 
-fn ddl_type(ddl: &Ddl) -> &'static str {
+pub fn ddl_type(ddl: &Ddl) -> &'static str {
     match ddl.effect {
         DdlEffect::CreateDatabase(_) | DdlEffect::AlterDatabase(_) | DdlEffect::DropDatabase(_) => "QUERY",
         DdlEffect::CreateTable { .. } => "CREATE",
