@@ -143,7 +143,10 @@ impl<'a> Image<'a> {
             let Some(kind) = &column.kind else { return Ok(()) };
             match (cell, diffs) {
                 (Cell::Value(stored), Some(diffs)) if diffs.has(index) => {
-                    row.value(json::from_diffs(diffs.document_before(index)?, Bytes(stored), scratch)?);
+                    row.value(match diffs.document_before(index)? {
+                        Some(before) => json::from_diffs(before, Bytes(stored), scratch)?,
+                        None => json::bare_diffs(Bytes(stored), scratch)?,
+                    });
                 }
                 (Cell::Value(stored), _) => write_value(&mut row, column.storage, kind, stored, scratch)?,
                 (cell, _) => row.cell(cell),
@@ -175,7 +178,7 @@ impl<'a> Diffs<'a> {
         json_columns(&columns[index..=index]) == 1 && bit(self.bitmap, json_columns(&columns[..index]))
     }
 
-    fn document_before(&self, wanted: usize) -> Parsed<&'a [u8]> {
+    fn document_before(&self, wanted: usize) -> Parsed<Option<&'a [u8]>> {
         let mut document = None;
         self.image_before.walk(&mut { self.row_before }, |index, _, cell| {
             if let (true, Cell::Value(stored)) = (index == wanted, cell) {
@@ -183,11 +186,7 @@ impl<'a> Diffs<'a> {
             }
             Ok(())
         })?;
-        document.ok_or_else(|| {
-            Unreadable::Unsupported(
-                "an edit to a JSON document that is not logged: PARTIAL_JSON needs binlog_row_image=FULL".into(),
-            )
-        })
+        Ok(document)
     }
 }
 

@@ -161,7 +161,8 @@ impl Job {
             Piece::Rows(table, rows) => {
                 // Such a row may move from a part not yet sent to one that is, and its change lacks columns.
                 let moves_in_part = |change: RowChange| {
-                    change.alters(&table.schema.key) && !change.after().is_some_and(|row| row.is_whole())
+                    change.alters(&table.schema.key)
+                        && !change.after().is_some_and(|row| row.is_whole() && !table.schema.has_edits(row))
                 };
                 // So may one that a cascade moves, and it has no change at all.
                 let restarts = matches!(self.progress.stage, Stage::Chunks { .. })

@@ -115,7 +115,10 @@ impl Window {
     }
 
     fn note(&mut self, schema: &TableSchema, change: RowChange<'_>) {
-        if let RowChange::Update { before, after } = change
+        if change.after().is_some_and(|after| schema.has_edits(after)) {
+            // The chunk may have them already, and they cannot be made twice.
+            (self.is_upset, self.calls_for_pin) = (true, true);
+        } else if let RowChange::Update { before, after } = change
             && !after.is_whole()
         {
             self.changed_bytes += after.size_bytes();

@@ -1,7 +1,7 @@
 //! The steps of a snapshot, other than its rows.
 //!
 //! Each step can be repeated, since its DDL commits by itself before the step's mark does. The claim on a table is
-//! saved before anything is done to it.
+//! saved before anything is done to it. A fault ends the session, and with its connection the lock for DDL.
 
 use cdc_change::{Cursor, SnapshotStep, TableName};
 use cdc_ddl::Statement;
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     apply::Failure,
-    target::ddl::{DdlConnection, rewrite},
+    target::ddl::{self, rewrite},
 };
 
 impl Session<'_> {
@@ -64,7 +64,7 @@ impl Session<'_> {
         self.admit(tables, server).await?;
         self.state.link.has_planned = true;
 
-        let mut ddl = DdlConnection::open(&self.connection.url, &self.marks).await?;
+        self.marks.lock(&mut self.connection).await?;
         for (name, create) in databases {
             let homes = tables
                 .iter()
@@ -75,12 +75,13 @@ impl Session<'_> {
                 homes.insert(self.sync.rename.database(name));
             }
             for home in homes {
-                if ddl.0.create_database_sql(&home).await?.is_none() {
-                    ddl.run_printed(create.replacen(&quote(name), &quote(&home), 1).as_bytes()).await?;
+                if self.connection.create_database_sql(&home).await?.is_none() {
+                    ddl::run_printed(&mut self.connection, create.replacen(&quote(name), &quote(&home), 1).as_bytes())
+                        .await?;
                 }
             }
         }
-        ddl.close().await;
+        ddl::unlock(&mut self.connection).await?;
         tracing::info!("sync `{}`: copying {} tables", self.name, self.state.unfinished());
         Ok(())
     }
@@ -100,8 +101,8 @@ impl Session<'_> {
             .into());
         }
 
-        let mut ddl = DdlConnection::open(&self.connection.url, &self.marks).await?;
-        let existing = ddl.0.table(&target).await?;
+        self.marks.lock(&mut self.connection).await?;
+        let existing = self.connection.table(&target).await?;
         let state = self.state.table(name).cloned().unwrap_or(TableState {
             target: target.clone(),
             phase: Phase::Wanted,
@@ -120,7 +121,7 @@ impl Session<'_> {
             Some(_) if is_shared_now => Claim::Rows,
             Some(there) if self.sync.overwrite && lacks_columns(there) => Claim::Table,
             Some(_) if state.claim != Claim::None => state.claim,
-            Some(_) if self.sync.overwrite || !admission::has_rows(&mut ddl.0, &target).await? => Claim::Rows,
+            Some(_) if self.sync.overwrite || !admission::has_rows(&mut self.connection, &target).await? => Claim::Rows,
             Some(_) => return Err(admission::holds_other_rows(&[target], self.name).into()),
         };
         if let Some(key) =
@@ -154,17 +155,17 @@ impl Session<'_> {
                 create = rewrite(&create, &parsed, &self.sync.rename);
             }
             let (database, table) = (quote(&target.database), quote_table(&target));
-            ddl.ensure_database(&target.database).await?;
+            ddl::ensure_database(&mut self.connection, &target.database).await?;
             let drop = if existing.is_some() { format!("; DROP TABLE {table}") } else { String::new() };
-            ddl.0.execute(format!("USE {database}{drop}")).await?;
-            ddl.run_printed(&create).await?;
-            ddl.make_transactional(&target).await?;
-        } else if !is_shared_now && !source.sequence && admission::has_rows(&mut ddl.0, &target).await? {
+            self.connection.execute(format!("USE {database}{drop}")).await?;
+            ddl::run_printed(&mut self.connection, &create).await?;
+            ddl::make_transactional(&mut self.connection, &target).await?;
+        } else if !is_shared_now && !source.sequence && admission::has_rows(&mut self.connection, &target).await? {
             let is_versioned = existing.is_some_and(|there| there.system_versioned);
             let empty = if is_versioned { "DELETE FROM" } else { "TRUNCATE TABLE" };
-            ddl.0.execute(format!("{empty} {}", quote_table(&target))).await?;
+            self.connection.execute(format!("{empty} {}", quote_table(&target))).await?;
         }
-        ddl.close().await;
+        ddl::unlock(&mut self.connection).await?;
         self.note_changed(vec![target.clone()]).await?;
         self.state.set(name, Some(TableState { target, phase: Phase::Copying { indexes }, claim }));
         Ok(())
@@ -197,14 +198,18 @@ impl Session<'_> {
             return Ok(());
         }
         if !indexes.is_empty() {
-            let mut ddl = DdlConnection::open(&self.connection.url, &self.marks).await?;
+            self.marks.lock(&mut self.connection).await?;
             // One statement adds all of them or none.
-            if ddl.0.table(&target).await?.is_some_and(|table| table.indexes.iter().all(|index| index.unique)) {
+            if self.connection.table(&target).await?.is_some_and(|table| table.indexes.iter().all(|index| index.unique))
+            {
                 let additions: Vec<_> = indexes.iter().map(|index| format!("ADD {index}")).collect();
-                ddl.run_printed(format!("ALTER TABLE {} {}", quote_table(&target), additions.join(", ")).as_bytes())
-                    .await?;
+                ddl::run_printed(
+                    &mut self.connection,
+                    format!("ALTER TABLE {} {}", quote_table(&target), additions.join(", ")).as_bytes(),
+                )
+                .await?;
             }
-            ddl.close().await;
+            ddl::unlock(&mut self.connection).await?;
         }
         self.state.set(name, Some(TableState { target, phase: Phase::Live { since: 0 }, claim }));
         if self.state.unfinished() == 0 {

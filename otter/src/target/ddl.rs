@@ -12,7 +12,7 @@ use super::marks::Marks;
 const PORTABLE_MODES: u64 = 0b1111 | 0xff << 19;
 const UTF8MB4_GENERAL_CI: u16 = 45;
 
-/// A connection that holds the link's lock for DDL until it is closed.
+/// A connection apart for logged statements, whose settings stay on it. It holds the link's lock until it is closed.
 pub struct DdlConnection(pub Connection);
 
 impl DdlConnection {
@@ -27,18 +27,12 @@ impl DdlConnection {
         let _ = self.0.driver.disconnect().await;
     }
 
-    /// For a table that `rename` sends to a database which has no counterpart at the source.
     pub async fn ensure_database(&mut self, name: &str) -> Result<()> {
-        if self.0.create_database_sql(name).await?.is_none() {
-            self.0.execute(format!("CREATE DATABASE IF NOT EXISTS {}", quote(name))).await?;
-        }
-        Ok(())
+        ensure_database(&mut self.0, name).await
     }
 
-    /// Runs a statement that SHOW CREATE printed, which strict mode may refuse though the source holds it.
-    pub async fn run_printed(&mut self, sql: &[u8]) -> Result<()> {
-        self.0.execute("SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'").await?;
-        self.run_then_reset(sql).await
+    pub async fn make_transactional(&mut self, name: &TableName) -> Result<()> {
+        make_transactional(&mut self.0, name).await
     }
 
     /// Runs a logged statement, with `database` as the default one if the target has it.
@@ -48,13 +42,7 @@ impl DdlConnection {
         }
         let assignments = self.assignments(settings).await?;
         self.0.execute(format!("SET {}", assignments.join(", "))).await?;
-        self.run_then_reset(sql).await
-    }
-
-    async fn run_then_reset(&mut self, sql: &[u8]) -> Result<()> {
-        let outcome = self.0.execute(sql).await;
-        let reset = self.0.execute(Connection::settings()).await;
-        outcome.and(reset).map(drop)
+        run_then_reset(&mut self.0, sql).await
     }
 
     async fn assignments(&mut self, settings: &DdlSettings) -> Result<Vec<String>> {
@@ -120,17 +108,6 @@ impl DdlConnection {
         Ok(assignments)
     }
 
-    /// Exactly-once apply needs transactions, so a table that otter makes is InnoDB's whatever it is at the source.
-    pub async fn make_transactional(&mut self, name: &TableName) -> Result<()> {
-        if self.0.table(name).await?.is_some_and(|table| table.lacks_transactions() && !table.sequence) {
-            self.run_printed(
-                format!("ALTER TABLE {} ENGINE = InnoDB, ROW_FORMAT = DEFAULT", quote_table(name)).as_bytes(),
-            )
-            .await?;
-        }
-        Ok(())
-    }
-
     /// Changes if a statement on these tables has any effect that running it again would not repeat harmlessly.
     pub async fn fingerprint(&mut self, tables: &[TableName], swaps_rows: bool) -> Result<u32> {
         let mut creates = Vec::new();
@@ -148,6 +125,51 @@ impl DdlConnection {
         }
         Ok(crc32fast::hash(&serde_json::to_vec(&(creates, sums)).expect("it is plain data")))
     }
+}
+
+/// Frees the lock that [`Marks::lock`] took on a connection which stays open.
+pub async fn unlock(connection: &mut Connection) -> Result<()> {
+    connection.execute("DO RELEASE_ALL_LOCKS()").await.map(drop)
+}
+
+/// For a table that `rename` sends to a database which has no counterpart at the source.
+pub async fn ensure_database(connection: &mut Connection, name: &str) -> Result<()> {
+    if connection.create_database_sql(name).await?.is_none() {
+        connection.execute(format!("CREATE DATABASE IF NOT EXISTS {}", quote(name))).await?;
+    }
+    Ok(())
+}
+
+/// Runs a statement that SHOW CREATE printed, which strict mode may refuse though the source holds it.
+pub async fn run_printed(connection: &mut Connection, sql: &[u8]) -> Result<()> {
+    connection.execute("SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'").await?;
+    run_then_reset(connection, sql).await
+}
+
+async fn run_then_reset(connection: &mut Connection, sql: &[u8]) -> Result<()> {
+    let outcome = connection.execute(sql).await;
+    let reset = connection.execute(Connection::settings()).await;
+    outcome.and(reset).map(drop)
+}
+
+/// Exactly-once apply needs transactions, so a table that otter makes is InnoDB's whatever it is at the source.
+pub async fn make_transactional(connection: &mut Connection, name: &TableName) -> Result<()> {
+    let Some(create) = connection.create_table_sql(name).await? else { return Ok(()) };
+    let table = connection.parse_table(name, &create)?;
+    if !table.lacks_transactions() || table.sequence {
+        return Ok(());
+    }
+    let mut alter = format!("ALTER TABLE {} ENGINE = InnoDB, ROW_FORMAT = DEFAULT", quote_table(name));
+    // MyISAM counts within each group of a key's earlier columns. InnoDB cannot, and otter gives every value itself.
+    let leads_a_key = |column: &&String| table.indexes.iter().any(|index| index.columns[0].as_ref() == Some(column));
+    let counter = table.auto_increment_column().map(|column| &table.columns[column].name);
+    if let Some(counter) = counter.filter(|column| !leads_a_key(column)) {
+        let create = String::from_utf8_lossy(&create);
+        let line = create.lines().map(str::trim_start).find_map(|line| line.strip_prefix(&quote(counter)));
+        let definition = line.unwrap_or_default().trim_end_matches(',').replacen(" AUTO_INCREMENT", "", 1);
+        alter += &format!(", MODIFY {}{definition}", quote(counter));
+    }
+    run_printed(connection, alter.as_bytes()).await
 }
 
 /// A restart of the server can change the next AUTO_INCREMENT value.

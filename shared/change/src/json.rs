@@ -2,6 +2,9 @@
 //!
 //! MySQL's documents hold scalars that JSON text cannot tell apart: a DECIMAL from a double, a DATE from a string.
 //! The cell is the text, which subscribers get as it is, and a list of those scalars, which otter needs.
+//!
+//! A source may log edits to a document without the document. That cell is a zero byte, which no document starts with,
+//! and the edits. Whoever reads it as a document gets an error.
 
 use serde::{Deserialize, Serialize};
 
@@ -42,8 +45,41 @@ pub enum ScalarType {
     Opaque(u8),
 }
 
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JsonEdit {
+    pub path: String,
+    pub action: JsonAction,
+}
+
+/// Each value is the cell of a [`JsonDocument`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JsonAction {
+    Replace(Vec<u8>),
+    /// Adds a member, or an element before the one at the path.
+    Insert(Vec<u8>),
+    Remove,
+}
+
+impl JsonEdit {
+    #[inline]
+    pub fn are_in(cell: &[u8]) -> bool {
+        cell.first() == Some(&0)
+    }
+
+    pub fn read_all(cell: &[u8]) -> Result<Vec<Self>, Damage> {
+        postcard::from_bytes(cell.get(1..).unwrap_or_default()).map_err(|_| Damage::Malformed("JSON value"))
+    }
+
+    pub fn write_all(edits: &[Self], cell: &mut Vec<u8>) {
+        postcard::to_io(&(0_u8, edits), cell).expect("a vector takes any bytes");
+    }
+}
+
 impl<'a> JsonDocument<'a> {
     pub fn read(cell: &'a [u8]) -> Result<Self, Damage> {
+        if JsonEdit::are_in(cell) {
+            return Err(Damage::JsonEdits);
+        }
         postcard::from_bytes(cell).map_err(|_| Damage::Malformed("JSON value"))
     }
 

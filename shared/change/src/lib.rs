@@ -16,7 +16,7 @@ pub use batch::{BATCH_BYTES_MAX, Batch, BatchBuilder, BatchId, Cursor, HEADER_BY
 pub use charset::Charset;
 pub use ddl::{Ddl, DdlEffect, DdlSettings};
 pub use entry::{Entry, Op, Rows, SchemaCache, SnapshotId, SnapshotStep, Transaction};
-pub use json::{JsonDocument, ScalarType, TypedScalar};
+pub use json::{JsonAction, JsonDocument, JsonEdit, ScalarType, TypedScalar};
 pub use name::{Pattern, Patterns, TableName};
 pub use row::{Cell, Row, RowChange, RowWriter, number_from_cell};
 pub use schema::{Column, ColumnKind, TableSchema};
@@ -32,4 +32,9 @@ pub enum Damage {
     Checksum,
     #[error("the batch holds a malformed {0}")]
     Malformed(&'static str),
+    #[error(
+        "the source logged edits to a JSON document without the document, which only a one-way sync can follow; \
+         keep `binlog_row_image = FULL` wherever PARTIAL_JSON is on, and read on from a new snapshot"
+    )]
+    JsonEdits,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Charset, TableName};
+use crate::{Cell, Charset, JsonEdit, Row, TableName};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableSchema {
@@ -55,7 +55,7 @@ pub enum ColumnKind {
     Enum { labels: Vec<String> },
     /// The members' bits, likewise.
     Set { labels: Vec<String> },
-    /// A [`crate::JsonDocument`].
+    /// A [`crate::JsonDocument`], or after an update some [`JsonEdit`]s.
     Json,
     /// A little-endian `u32` SRID, then WKB.
     Geometry,
@@ -69,7 +69,19 @@ pub enum ColumnKind {
     Inet6,
 }
 
+impl ColumnKind {
+    /// Whether the cell says how a value changed, and not what it is.
+    #[inline]
+    pub fn is_edit(&self, cell: Cell<'_>) -> bool {
+        matches!((self, cell), (Self::Json, Cell::Value(bytes)) if JsonEdit::are_in(bytes))
+    }
+}
+
 impl TableSchema {
+    pub fn has_edits(&self, row: Row<'_>) -> bool {
+        self.columns.iter().zip(row.cells()).any(|(column, cell)| column.kind.is_edit(cell))
+    }
+
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().map(|&index| &self.columns[index])
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use cdc_change::{DdlEffect, TableName};
 
-use crate::{Result, session::Server, syntax::Body};
+use crate::{Result, Table, session::Server, syntax::Body};
 
 #[derive(Debug, Clone, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "a statement is matched at once, never kept in bulk")]
@@ -58,4 +58,16 @@ pub struct Ddl {
     pub(crate) if_exists: bool,
     pub(crate) server: Server,
     pub(crate) body: Result<Box<Body>>,
+}
+
+impl Ddl {
+    /// Whether this ALTER of `old` numbers its rows. The order of that depends on the engine, and without a key on chance.
+    pub fn numbers_rows(&self, old: &Table) -> bool {
+        let Ok(Body::Table(changes)) = self.body.as_deref() else { return false };
+        let key = old.schema(&TableName::new("", "")).key;
+        // A column that is the whole key has at most one zero to replace.
+        let is_filled =
+            |name: &String| old.column(name).is_some_and(|at| key == [at] || old.details[at].auto_increment);
+        changes.columns.iter().any(|new| new.auto_increment && !new.replaces.as_ref().is_some_and(is_filled))
+    }
 }

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use cdc_change::Charset;
+
 #[inline]
 pub fn integer(out: &mut Vec<u8>, number: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
@@ -70,6 +72,22 @@ pub fn utf8_string(out: &mut Vec<u8>, utf8: &[u8]) {
 
 pub fn string(out: &mut Vec<u8>, text: &str) {
     utf8_string(out, text.as_bytes());
+}
+
+/// False, with nothing written, if the bytes are not text in that character set.
+pub fn string_in(out: &mut Vec<u8>, charset: Charset, bytes: &[u8]) -> bool {
+    out.push(b'"');
+    let start = out.len();
+    if !charset.append_utf8(bytes, out) {
+        out.pop();
+        return false;
+    }
+    if out[start..].iter().fold(false, |odd, &byte| odd | needs_escape(byte)) {
+        let plain = out.split_off(start);
+        escaped(out, &plain);
+    }
+    out.push(b'"');
+    true
 }
 
 pub fn string_or_null(out: &mut Vec<u8>, text: Option<&str>) {

@@ -52,9 +52,7 @@ fn write_text(out: &mut Vec<u8>, charset: Charset, bytes: &[u8]) {
     let mostly_ascii = matches!(charset, Charset::Utf8mb4 | Charset::Utf8mb3 | Charset::Latin1 | Charset::Unknown);
     if mostly_ascii && text::is_plain_ascii(bytes) {
         text::quoted(out, bytes);
-    } else if let Some(decoded) = charset.decode(bytes) {
-        text::string(out, &decoded);
-    } else {
+    } else if !text::string_in(out, charset, bytes) {
         out.extend_from_slice(b"{\"base64\":");
         text::base64(out, bytes);
         out.push(b'}');

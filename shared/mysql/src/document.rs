@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cdc_change::{Damage, JsonDocument, ScalarType, TypedScalar};
+use cdc_change::{Damage, JsonAction, JsonDocument, JsonEdit, ScalarType, TypedScalar};
 use serde_json::value::RawValue;
 
 use crate::literal::{MALFORMED, double, write_string};
@@ -14,6 +14,33 @@ pub fn write_document(sql: &mut Vec<u8>, document: &JsonDocument<'_>) -> Result<
         return build_json(sql, serde_json::from_slice(document.text).map_err(|_| MALFORMED)?, "$", &typed);
     }
     write_json(sql, |sql| write_string(sql, document.text), &document.typed)
+}
+
+/// The document in `column` after the edits in this cell.
+pub fn write_edited(sql: &mut Vec<u8>, column: &str, cell: &[u8]) -> Result<(), Damage> {
+    let function = |edit: &JsonEdit| match edit.action {
+        JsonAction::Replace(_) => "JSON_REPLACE(",
+        JsonAction::Insert(_) if edit.path.ends_with(']') => "JSON_ARRAY_INSERT(",
+        JsonAction::Insert(_) => "JSON_INSERT(",
+        JsonAction::Remove => "JSON_REMOVE(",
+    };
+    let edits = JsonEdit::read_all(cell)?;
+    let calls = || edits.chunk_by(|a, b| function(a) == function(b));
+    calls().rev().for_each(|call| sql.extend(function(&call[0]).bytes()));
+    sql.extend(column.bytes());
+    for call in calls() {
+        for JsonEdit { path, action } in call {
+            sql.push(b',');
+            write_string(sql, path.as_bytes());
+            if let JsonAction::Replace(value) | JsonAction::Insert(value) = action {
+                sql.extend_from_slice(b",CAST(");
+                write_document(sql, &JsonDocument::read(value)?)?;
+                sql.extend_from_slice(b" AS JSON)");
+            }
+        }
+        sql.push(b')');
+    }
+    Ok(())
 }
 
 /// A document, whose text `write_text` gives as an expression.

@@ -9,7 +9,7 @@ mod literal;
 use cdc_change::{Charset, DdlSettings, TableName};
 use cdc_ddl::Session;
 pub use connection::{Connection, Server, list_tables};
-pub use document::write_json;
+pub use document::{write_edited, write_json};
 pub use error::{ErrorCode, fault_of, server_fault};
 pub use literal::{write_literal, write_string};
 

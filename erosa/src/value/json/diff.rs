@@ -1,8 +1,11 @@
 //! Applies the edits that `binlog_row_value_options=PARTIAL_JSON` logs, so that subscribers get whole documents.
 
+use cdc_change::{JsonAction, JsonEdit};
+
 use super::{
     MALFORMED, Writer,
-    binary::Value,
+    binary::{Value, from_binary},
+    escape_controls,
     path::{self, Step},
 };
 use crate::{
@@ -26,16 +29,37 @@ pub fn from_diffs<'a>(before: &[u8], mut diffs: Bytes<'_>, scratch: &'a mut Scra
     let out = scratch.json.begin(before.len() + diffs.0.len());
     let mut document = Node::Whole(Value::of_document(before));
     while !diffs.is_empty() {
-        let (operation, path) = (diffs.u8()?, str::from_utf8(diffs.packed_sized()?).map_err(|_| MALFORMED)?);
-        let value = match operation {
-            REPLACE | INSERT => Some(Node::Whole(Value::of_document(diffs.packed_sized()?))),
-            REMOVE => None,
-            _ => return Err(MALFORMED),
-        };
-        document.edit(&path::parse(path)?, operation, value)?;
+        let (operation, path, value) = take_diff(&mut diffs)?;
+        document.edit(&path::parse(path)?, operation, value.map(|value| Node::Whole(Value::of_document(value))))?;
     }
     document.write(out)?;
     Ok(scratch.json.finish(&mut scratch.text))
+}
+
+/// The edits themselves, for a row image that lacks the document before them.
+pub fn bare_diffs<'a>(mut diffs: Bytes<'_>, scratch: &'a mut Scratch) -> Parsed<&'a [u8]> {
+    let mut edits = Vec::new();
+    while !diffs.is_empty() {
+        let (operation, path, value) = take_diff(&mut diffs)?;
+        let action = match value.map(|value| from_binary(value, scratch).map(<[u8]>::to_vec)).transpose()? {
+            Some(value) if operation == INSERT => JsonAction::Insert(value),
+            Some(value) => JsonAction::Replace(value),
+            None => JsonAction::Remove,
+        };
+        edits.push(JsonEdit { path: escape_controls(path), action });
+    }
+    scratch.text.clear();
+    JsonEdit::write_all(&edits, &mut scratch.text);
+    Ok(&scratch.text)
+}
+
+fn take_diff<'a>(diffs: &mut Bytes<'a>) -> Parsed<(u8, &'a str, Option<&'a [u8]>)> {
+    let (operation, path) = (diffs.u8()?, str::from_utf8(diffs.packed_sized()?).map_err(|_| MALFORMED)?);
+    match operation {
+        REPLACE | INSERT => Ok((operation, path, Some(diffs.packed_sized()?))),
+        REMOVE => Ok((operation, path, None)),
+        _ => Err(MALFORMED),
+    }
 }
 
 impl Node<'_> {

@@ -9,7 +9,7 @@ mod types;
 
 pub use binary::from_binary;
 use cdc_change::{JsonDocument, ScalarType, TypedScalar};
-pub use diff::from_diffs;
+pub use diff::{bare_diffs, from_diffs};
 pub use text::from_text;
 pub use types::types_sql;
 

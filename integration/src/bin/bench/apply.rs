@@ -2,7 +2,7 @@
 
 use std::{process::Stdio, time::Duration};
 
-use integration::{DATABASE, Pipeline, Program, SYNC, Server};
+use integration::{DATABASE, Pipeline, Program, SYNC, Server, inserts};
 
 use crate::{
     Bench,
@@ -11,6 +11,7 @@ use crate::{
 };
 
 const REPLICA_WORKERS: u8 = 16;
+const TINY_TABLES: usize = 300;
 
 pub async fn backlog(bench: Bench) {
     let (mut pipeline, replica) = (pipeline(bench).await, Replica::start(bench).await);
@@ -42,6 +43,19 @@ pub async fn first_copy(bench: Bench) {
     let ours = timed_without(&restored, pipeline.start()).await;
     assert_same_checksum(&pipeline, &restored).await;
     Comparison { workload: "one table", rows, ours, peer, goal: Some(2.0) }.print();
+}
+
+pub async fn first_copy_of_tiny_tables(bench: Bench) {
+    let (mut pipeline, restored) = (pipeline(bench).await, bench.server(&[]).await);
+    let (tables, rows_each) = (bench.scaled(TINY_TABLES), 10);
+    for n in 0..tables {
+        let create = format!("CREATE TABLE shop.tiny_{n} (id INT PRIMARY KEY, k INT, c VARCHAR(60), KEY (k))");
+        pipeline.source.sql(&format!("{create}; {}", inserts(&format!("shop.tiny_{n}"), rows_each, "n, n, n"))).await;
+    }
+    let peer = timed_without(&pipeline.target, dump_and_restore(&pipeline.source, &restored)).await;
+    let ours = timed_without(&restored, pipeline.start()).await;
+    pipeline.assert_converges().await;
+    Comparison { workload: "tiny tables", rows: tables * rows_each, ours, peer, goal: None }.print();
 }
 
 /// Has the empty table of the bulk workload on its source.

@@ -20,6 +20,8 @@ enum Benchmark {
     Apply,
     /// The first copy, beside mysqldump piped to mysql
     Copy,
+    /// The same for many tiny tables
+    CopyTiny,
     /// From commit to a pull subscriber
     Latency,
     /// Peak memory through one huge transaction
@@ -49,7 +51,13 @@ impl Bench {
 
     /// A source need not be durable, and fills much sooner if it is not.
     async fn source(self) -> Server {
-        self.server(&["--sync-binlog=0", "--innodb-flush-log-at-trx-commit=2"]).await
+        self.server(&[
+            "--sync-binlog=0",
+            "--innodb-flush-log-at-trx-commit=0",
+            "--innodb-flush-method=nosync",
+            "--innodb-doublewrite=OFF",
+        ])
+        .await
     }
 
     /// Peers and otter get the same settings, which are those that suit the native replica on a small machine.
@@ -83,6 +91,7 @@ async fn main() {
             Benchmark::Capture => read::capture(bench).await,
             Benchmark::Apply => apply::backlog(bench).await,
             Benchmark::Copy => apply::first_copy(bench).await,
+            Benchmark::CopyTiny => apply::first_copy_of_tiny_tables(bench).await,
             Benchmark::Latency => latency::commit_to_subscriber(bench).await,
             Benchmark::Memory => memory::huge_transaction(bench).await,
         }

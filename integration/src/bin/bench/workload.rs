@@ -100,7 +100,7 @@ impl Workload {
             Self::Gbk => (TYPED_ROWS, "CONCAT('订单', n), CONCAT(REPEAT('水獭在河边吃鱼，', 12), n)".to_owned()),
             Self::Oltp => {
                 let (transactions, rows) = (bench.scaled(OLTP_TRANSACTIONS), bench.scaled(BULK_ROWS));
-                run_each(server, (0..transactions).map(|_| oltp_transaction(&mut rng, rows))).await;
+                run_packed(server, (0..transactions).map(|_| oltp_transaction(&mut rng, rows))).await;
                 return 4 * transactions;
             }
             Self::ManyTables => {
@@ -111,7 +111,7 @@ impl Workload {
                         rng.usize(..tables)
                     )
                 };
-                run_each(server, (0..transactions).map(insert)).await;
+                run_packed(server, (0..transactions).map(insert)).await;
                 return transactions;
             }
         };
@@ -138,6 +138,12 @@ fn oltp_transaction(rng: &mut Rng, rows: usize) -> String {
 
 fn digit_groups(rng: &mut Rng, groups: usize) -> String {
     (0..groups).map(|_| format!("{:011}", rng.u64(..100_000_000_000))).collect::<Vec<_>>().join("-")
+}
+
+/// Round trips would take most of the time of such small requests.
+async fn run_packed(server: &Server, requests: impl Iterator<Item = String>) {
+    const PER_PACKET: usize = 100;
+    run_each(server, Vec::from_iter(requests).chunks(PER_PACKET).map(|packet| packet.join(";"))).await;
 }
 
 async fn run_each(server: &Server, requests: impl Iterator<Item = String>) {

@@ -2,12 +2,14 @@
 //!
 //! A code is a character's bytes as a big-endian number.
 
-use std::{borrow::Cow, ops::RangeInclusive, sync::OnceLock};
+use std::{ops::RangeInclusive, sync::OnceLock};
 
 use encoding_rs::{DecoderResult, Encoding};
 
 /// Opens a three-byte code in EUC-JP.
 const SINGLE_SHIFT_3: u8 = 0x8F;
+const SLOTS: usize = 1 << 16;
+const NO_CHARACTER: u32 = u32::MAX;
 const EUC_BYTES: RangeInclusive<u8> = 0xA1..=0xFE;
 
 /// Which codes exist beside the single bytes.
@@ -66,7 +68,8 @@ pub struct CodePage {
     base: &'static Encoding,
     layout: Layout,
     patches: &'static [Patch],
-    table: OnceLock<Vec<Option<char>>>,
+    /// Each character in UTF-8, as a little-endian number.
+    table: OnceLock<Box<[u32; SLOTS]>>,
 }
 
 /// Pairs have their top bit set, which leaves room below them for the three-byte codes.
@@ -84,26 +87,34 @@ impl CodePage {
         Self::new(base, Layout::SingleByte, patches)
     }
 
-    pub fn decode(&self, mut bytes: &[u8]) -> Option<Cow<'static, str>> {
-        let table = self.table.get_or_init(|| self.build_table());
-        let look_up = |code: [u8; 4]| table.get(slot(u32::from_be_bytes(code))).copied().flatten();
-        let mut text = String::with_capacity(bytes.len() * 2);
+    /// Appends the text in UTF-8. False, with nothing appended, if a code has no character.
+    pub fn append(&self, mut bytes: &[u8], out: &mut Vec<u8>) -> bool {
+        let (table, start) = (self.table.get_or_init(|| self.build_table()), out.len());
+        let look_up = |code: [u8; 4]| table[slot(u32::from_be_bytes(code))];
+        // Each character is written as four bytes, and the next one overwrites those that it does not need.
+        out.resize(start + 3 * bytes.len() + 1, 0);
+        let (room, mut written) = (&mut out[start..], 0);
         while let Some(&lead) = bytes.first() {
-            let (character, length) = match (look_up([0, 0, 0, lead]), bytes) {
-                (Some(character), _) => (character, 1),
-                (None, &[SINGLE_SHIFT_3, second @ 0xA1..=0xFE, third, ..]) if self.layout == Layout::EucJp => {
-                    (look_up([0, lead, second, third])?, 3)
+            let (utf8, length) = match (look_up([0, 0, 0, lead]), bytes) {
+                (NO_CHARACTER, &[SINGLE_SHIFT_3, second @ 0xA1..=0xFE, third, ..]) if self.layout == Layout::EucJp => {
+                    (look_up([0, lead, second, third]), 3)
                 }
-                (None, &[_, b'0'..=b'9', _, _, ..]) if self.layout == Layout::Gb18030 => {
-                    (self.base_character(&bytes[..4])?, 4)
+                (NO_CHARACTER, &[0x80..=0xFF, trail @ 0x40..=0xFF, ..]) => (look_up([0, 0, lead, trail]), 2),
+                (NO_CHARACTER, &[_, b'0'..=b'9', _, _, ..]) if self.layout == Layout::Gb18030 => {
+                    (packed(self.base_character(&bytes[..4])), 4)
                 }
-                (None, &[0x80..=0xFF, trail, ..]) => (look_up([0, 0, lead, trail])?, 2),
-                (None, _) => return None,
+                (utf8, _) => (utf8, 1),
             };
-            text.push(character);
+            if utf8 == NO_CHARACTER {
+                out.truncate(start);
+                return false;
+            }
+            room[written..written + 4].copy_from_slice(&utf8.to_le_bytes());
+            written += 1 + (utf8 | 1).ilog2() as usize / 8;
             bytes = &bytes[length..];
         }
-        Some(text.into())
+        out.truncate(start + written);
+        true
     }
 
     /// What the web encoding makes of the bytes, if that is one character.
@@ -115,9 +126,9 @@ impl CodePage {
         characters.next()?.ok().filter(|_| result == DecoderResult::InputEmpty && characters.next().is_none())
     }
 
-    fn build_table(&self) -> Vec<Option<char>> {
+    fn build_table(&self) -> Box<[u32; SLOTS]> {
         let codes = self.layout.codes();
-        let mut table = vec![None; if self.layout == Layout::SingleByte { 1 << 8 } else { 1 << 16 }];
+        let mut table = vec![None; SLOTS];
         for &code in &codes {
             table[slot(code)] = self.base_character(&code.to_be_bytes()[(code | 1).leading_zeros() as usize / 8..]);
         }
@@ -143,6 +154,14 @@ impl CodePage {
                 }
             }
         }
-        table
+        Vec::from_iter(table.into_iter().map(packed)).try_into().expect("it has every slot")
     }
+}
+
+fn packed(character: Option<char>) -> u32 {
+    character.map_or(NO_CHARACTER, |character| {
+        let mut utf8 = [0; 4];
+        character.encode_utf8(&mut utf8);
+        u32::from_le_bytes(utf8)
+    })
 }

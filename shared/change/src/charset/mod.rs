@@ -60,40 +60,57 @@ impl Charset {
             Self::Utf16le => unicode::utf16(bytes, u16::from_le_bytes),
             Self::Latin1 => encoding_rs::WINDOWS_1252.decode_without_bom_handling_and_without_replacement(bytes),
             // Swedish letters take the place of ASCII's brackets.
-            Self::Swe7 => single_byte::SWE7.decode(bytes),
-            _ if bytes.is_ascii() => unicode::utf8(bytes),
-            Self::Ascii => None,
-            Self::Armscii8 => single_byte::ARMSCII8.decode(bytes),
-            Self::Cp1250 => single_byte::CP1250.decode(bytes),
-            Self::Cp1251 => single_byte::CP1251.decode(bytes),
-            Self::Cp1256 => single_byte::CP1256.decode(bytes),
-            Self::Cp1257 => single_byte::CP1257.decode(bytes),
-            Self::Cp850 => single_byte::CP850.decode(bytes),
-            Self::Cp852 => single_byte::CP852.decode(bytes),
-            Self::Cp866 => single_byte::CP866.decode(bytes),
-            Self::Dec8 => single_byte::DEC8.decode(bytes),
-            Self::Geostd8 => single_byte::GEOSTD8.decode(bytes),
-            Self::Greek => single_byte::GREEK.decode(bytes),
-            Self::Hebrew => single_byte::HEBREW.decode(bytes),
-            Self::Hp8 => single_byte::HP8.decode(bytes),
-            Self::Keybcs2 => single_byte::KEYBCS2.decode(bytes),
-            Self::Koi8r => single_byte::KOI8R.decode(bytes),
-            Self::Koi8u => single_byte::KOI8U.decode(bytes),
-            Self::Latin2 => single_byte::LATIN2.decode(bytes),
-            Self::Latin5 => single_byte::LATIN5.decode(bytes),
-            Self::Latin7 => single_byte::LATIN7.decode(bytes),
-            Self::Macce => single_byte::MACCE.decode(bytes),
-            Self::Macroman => single_byte::MACROMAN.decode(bytes),
-            Self::Tis620 => single_byte::TIS620.decode(bytes),
-            Self::Big5 => multi_byte::BIG5.decode(bytes),
-            Self::Cp932 => multi_byte::CP932.decode(bytes),
-            Self::Eucjpms => multi_byte::EUCJPMS.decode(bytes),
-            Self::Euckr => multi_byte::EUCKR.decode(bytes),
-            Self::Gb18030 => multi_byte::GB18030.decode(bytes),
-            Self::Gb2312 => multi_byte::GB2312.decode(bytes),
-            Self::Gbk => multi_byte::GBK.decode(bytes),
-            Self::Sjis => multi_byte::SJIS.decode(bytes),
-            Self::Ujis => multi_byte::UJIS.decode(bytes),
+            _ if self != Self::Swe7 && bytes.is_ascii() => unicode::utf8(bytes),
+            _ => {
+                let mut utf8 = Vec::new();
+                self.code_page()?.append(bytes, &mut utf8).then(|| String::from_utf8(utf8).ok())?.map(Cow::Owned)
+            }
         }
+    }
+
+    /// Appends what [`Self::decode`] gives, mostly without a copy between. False if that is `None`.
+    pub fn append_utf8(self, bytes: &[u8], out: &mut Vec<u8>) -> bool {
+        match self.code_page() {
+            Some(page) => page.append(bytes, out),
+            None => self.decode(bytes).map(|text| out.extend_from_slice(text.as_bytes())).is_some(),
+        }
+    }
+
+    fn code_page(self) -> Option<&'static code_page::CodePage> {
+        Some(match self {
+            Self::Swe7 => &single_byte::SWE7,
+            Self::Armscii8 => &single_byte::ARMSCII8,
+            Self::Cp1250 => &single_byte::CP1250,
+            Self::Cp1251 => &single_byte::CP1251,
+            Self::Cp1256 => &single_byte::CP1256,
+            Self::Cp1257 => &single_byte::CP1257,
+            Self::Cp850 => &single_byte::CP850,
+            Self::Cp852 => &single_byte::CP852,
+            Self::Cp866 => &single_byte::CP866,
+            Self::Dec8 => &single_byte::DEC8,
+            Self::Geostd8 => &single_byte::GEOSTD8,
+            Self::Greek => &single_byte::GREEK,
+            Self::Hebrew => &single_byte::HEBREW,
+            Self::Hp8 => &single_byte::HP8,
+            Self::Keybcs2 => &single_byte::KEYBCS2,
+            Self::Koi8r => &single_byte::KOI8R,
+            Self::Koi8u => &single_byte::KOI8U,
+            Self::Latin2 => &single_byte::LATIN2,
+            Self::Latin5 => &single_byte::LATIN5,
+            Self::Latin7 => &single_byte::LATIN7,
+            Self::Macce => &single_byte::MACCE,
+            Self::Macroman => &single_byte::MACROMAN,
+            Self::Tis620 => &single_byte::TIS620,
+            Self::Big5 => &multi_byte::BIG5,
+            Self::Cp932 => &multi_byte::CP932,
+            Self::Eucjpms => &multi_byte::EUCJPMS,
+            Self::Euckr => &multi_byte::EUCKR,
+            Self::Gb18030 => &multi_byte::GB18030,
+            Self::Gb2312 => &multi_byte::GB2312,
+            Self::Gbk => &multi_byte::GBK,
+            Self::Sjis => &multi_byte::SJIS,
+            Self::Ujis => &multi_byte::UJIS,
+            _ => return None,
+        })
     }
 }
