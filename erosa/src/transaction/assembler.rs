@@ -8,7 +8,7 @@ use std::{
 use cdc_change::Rows;
 use serde::{Deserialize, Serialize};
 
-use super::{Current, Obstacle, Spool};
+use super::{Current, Obstacle, Spool, marks};
 use crate::{
     binlog::{
         Position, Unreadable,
@@ -219,6 +219,7 @@ impl Assembler {
         current.spool.clear();
         current.savepoints.clear();
         current.maps.clear();
+        current.author.clear();
         (current.gtid, current.commit_time_us) = (opening.gtid, opening.commit_time_us);
         (current.is_block, current.is_xa, current.is_replayed) = (opening.begins, opening.prepares_xa, is_replayed);
         (current.start, current.server_id) = (event.start, event.header.server_id);
@@ -259,7 +260,11 @@ impl Assembler {
         }
         let Some(rows) = rows else {
             let (id, map) = split_id(event.body)?;
-            current.maps.push((id, self.history.bind(map, event.format.mariadb)?));
+            let table = match marks::bind(map, event.format.mariadb)? {
+                None => self.history.bind(map, event.format.mariadb)?,
+                marks => marks,
+            };
+            current.maps.push((id, table));
             return Ok(());
         };
         let ends_statement = rows.ends_statement;
@@ -277,8 +282,9 @@ impl Assembler {
                 current.spool.spill_if_large().map_err(Obstacle::spool)?;
             }
             Some((_, Some(table))) => {
-                current.spool.add_rows(table, rows.op, rows.cascades, |out| {
-                    rows.decode(&table.readers, &mut self.scratch, out)
+                current.spool.add_rows(table, rows.op, rows.cascades, |out| match marks::are_in(table) {
+                    true => current.author.take_marks(rows, table, &mut self.scratch, out),
+                    false => rows.decode(&table.readers, &mut self.scratch, out),
                 })?;
                 current.spool.spill_if_large().map_err(Obstacle::spool)?;
             }

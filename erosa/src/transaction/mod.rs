@@ -6,6 +6,7 @@
 //! else up to the place that was published.
 
 mod assembler;
+mod marks;
 mod spool;
 mod statements;
 
@@ -71,6 +72,7 @@ pub struct Current {
     pub server_id: u32,
     thread_id: u32,
     xid: u64,
+    author: marks::Author,
     /// It has a BEGIN, so it does not end with its first statement.
     is_block: bool,
     is_xa: bool,
@@ -113,8 +115,8 @@ impl Current {
             file,
             position,
             time_us,
-            origin,
-            link: "",
+            origin: if self.author.origin.is_empty() { origin } else { &self.author.origin },
+            link: &self.author.link,
             server_id,
             thread_id,
             xid,
@@ -126,7 +128,9 @@ impl Current {
             match piece {
                 Piece::Rows(table, rows) => {
                     self.packed += u64::from(rows.count);
-                    if to_skip < rows.count.into() {
+                    if marks::are_in(table) {
+                        marks::entries(rows.bytes).skip(to_skip as usize).for_each(|mark| batch.push(&mark));
+                    } else if to_skip < rows.count.into() {
                         let schema = batch.schema(&table.encoded);
                         batch.push(&Entry::Rows(Rows { schema, ..without_first(rows, to_skip as u32) }));
                     }

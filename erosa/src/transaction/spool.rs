@@ -74,6 +74,9 @@ impl Spool {
         self.memory.extend_from_slice(&[0; HEAD_BYTES]);
         let count = write(&mut self.memory).inspect_err(|_| self.memory.truncate(start))?;
         self.write_head(start, [op as u8, cascades.into()], number, count);
+        if count == 0 {
+            self.memory.truncate(start);
+        }
         Ok(())
     }
 

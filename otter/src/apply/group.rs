@@ -8,6 +8,9 @@
 //! Changes that cannot be merged keep their order among their table's: those without a key or with missing columns.
 //! A change that cascades keeps its order among all.
 //!
+//! A group that `overwrites` is for a target whose users write too, so that any row may be there in any version. It
+//! deletes even a row that it also inserted, and a row that it writes takes the place of all that it clashes with.
+//!
 //! Statements that cannot meet a row of an earlier, uncommitted group are `early`, and run beside it.
 
 use std::{
@@ -60,6 +63,8 @@ pub struct Script {
     /// To be run once every earlier group has committed.
     pub late: Vec<Statement>,
     pub footprint: Footprint,
+    /// It deletes rows that may be absent, and nobody else may insert them until it commits.
+    pub locks_gaps: bool,
 }
 
 /// A row's key, hashed once.
@@ -99,6 +104,7 @@ struct Pending<'a> {
     appended: Vec<Row<'a>>,
     /// Some of its statements are made, and the rest must follow them.
     has_statements: bool,
+    overwrites: bool,
 }
 
 #[derive(Default)]
@@ -107,9 +113,16 @@ pub struct Group<'a> {
     tables: IndexMap<&'a TableName, Pending<'a>, RandomState>,
     late: Vec<Statement>,
     has_cascades: bool,
+    overwrites: bool,
+    /// The site where all of its changes were first written, if there is one.
+    pub origin: Option<&'a str>,
 }
 
 impl<'a> Group<'a> {
+    pub fn overwriting() -> Self {
+        Self { overwrites: true, ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.tables.is_empty() && self.late.is_empty()
     }
@@ -127,7 +140,7 @@ impl<'a> Group<'a> {
     ) -> Result<(), Damage> {
         let entry = self.tables.entry(&table.name);
         let index = entry.index();
-        let pending = entry.or_insert_with(|| Pending::new(table));
+        let pending = entry.or_insert_with(|| Pending::new(table, self.overwrites));
         // Source tables that share a target must not merge, or a key that two of them use would go unnoticed.
         if !std::ptr::eq(pending.table, table) {
             pending.write_in_order(&mut self.late)?;
@@ -164,6 +177,20 @@ impl<'a> Group<'a> {
         Ok(())
     }
 
+    /// Adds a change that the target's binlog is to show as it was. The group must hold no merged ones.
+    pub fn add_verbatim(&mut self, table: &TargetTable, change: RowChange<'_>, manner: Manner) -> Result<(), Damage> {
+        let mut sql = Sql::new(table, &mut self.late);
+        match (change, manner) {
+            (RowChange::Insert { after }, Manner::Snapshot) => sql.insert(&[after], Insertion::Upsert),
+            _ => sql.change(change, Match::Key, Expect::Anything),
+        }
+    }
+
+    /// For a transaction that runs by itself.
+    pub fn into_statements(self) -> Result<Vec<Statement>, Damage> {
+        self.into_script(&[]).map(|script| script.early.into_iter().chain(script.late).collect())
+    }
+
     fn cascade(&mut self, table: &TargetTable, change: RowChange<'_>) -> Result<(), Damage> {
         self.tables.values_mut().try_for_each(|pending| pending.write_in_order(&mut self.late))?;
         self.has_cascades = true;
@@ -175,20 +202,21 @@ impl<'a> Group<'a> {
 
     pub fn into_script(self, earlier: &[Arc<Footprint>]) -> Result<Script, Damage> {
         let footprint = Footprint { is_everything: self.has_cascades, ..Footprint::default() };
-        let mut script = Script { early: Vec::new(), late: self.late, footprint };
+        let mut script = Script { early: Vec::new(), late: self.late, footprint, locks_gaps: false };
         let must_wait = self.has_cascades || earlier.iter().any(|other| other.is_everything);
         for (name, pending) in self.tables {
             // A delete can free another key's unique value. And a server may scan a small table for it, whatever the
             // hint, and then wait on the rows of a group that must commit later.
             let deletes = pending.nets.values().any(|net| pending.deletes(net));
             let is_entangled = pending.has_statements || !pending.appended.is_empty() || deletes;
+            script.locks_gaps |= self.overwrites && is_entangled;
             let rivals: Vec<_> = earlier.iter().filter(|other| other.tables.contains_key(name)).collect();
             let waits =
                 must_wait || pending.has_statements || rivals.iter().any(|other| is_entangled || other.tables[name]);
             let is_late = |key: &Key| waits || rivals.iter().any(|other| other.keys.contains(&key.hash));
             let (late, early): (Vec<_>, Vec<_>) = pending.nets.iter().partition(|(key, _)| is_late(key));
-            pending.write(early.into_iter().map(|(_, net)| net), &mut script.early)?;
-            pending.write(late.into_iter().map(|(_, net)| net), &mut script.late)?;
+            pending.write(early.into_iter(), &mut script.early)?;
+            pending.write(late.into_iter(), &mut script.late)?;
             Sql::new(pending.table, &mut script.late).insert(&pending.appended, Insertion::New)?;
             script.footprint.keys.extend(pending.nets.keys().map(|key| key.hash));
             script.footprint.tables.insert(name.clone(), is_entangled);
@@ -202,16 +230,16 @@ fn found_by(table: &TargetTable) -> Match {
 }
 
 impl<'a> Pending<'a> {
-    fn new(table: &'a TargetTable) -> Self {
+    fn new(table: &'a TargetTable, overwrites: bool) -> Self {
         let seed = FixedState::default().hash_one(&table.name);
-        Self { table, seed, nets: IndexMap::default(), appended: Vec::new(), has_statements: false }
+        Self { table, seed, nets: IndexMap::default(), appended: Vec::new(), has_statements: false, overwrites }
     }
 
     #[inline]
     fn add(&mut self, change: RowChange<'a>, manner: Manner, late: &mut Vec<Statement>) -> Result<(), Damage> {
         let table = self.table;
         let is_live = matches!(manner, Manner::Live { .. });
-        let is_whole = change.after().is_none_or(Row::is_whole);
+        let is_whole = change.after().is_none_or(|row| table.is_whole(row));
         // In a shared table, a key alone may be another source's row while this one's is not yet copied.
         let is_in_doubt = table.is_shared && manner == Manner::Copying;
         let is_rewritten = || change.alters(&table.source.key) || change.alters(&table.unique_columns);
@@ -272,18 +300,22 @@ impl<'a> Pending<'a> {
     fn deletes(&self, net: &Net<'_>) -> bool {
         match (net.before, net.after) {
             (Some(before), Some(after)) => RowChange::Update { before, after }.alters(&self.table.unique_columns),
-            (before, _) => before.is_some(),
+            (before, after) => before.is_some() || (after.is_none() && self.overwrites),
         }
     }
 
-    fn write<'n>(&self, nets: impl Iterator<Item = &'n Net<'a>>, out: &mut Vec<Statement>) -> Result<(), Damage>
+    fn write<'n>(
+        &self,
+        nets: impl Iterator<Item = (&'n Key<'a>, &'n Net<'a>)>,
+        out: &mut Vec<Statement>,
+    ) -> Result<(), Damage>
     where
         'a: 'n,
     {
         let (mut deleted, mut upserted, mut found, mut inserted) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for net in nets {
+        for (key, net) in nets {
             let deletes = self.deletes(net);
-            deleted.extend(net.before.filter(|_| deletes));
+            deleted.extend(deletes.then_some(key.row));
             let rows = match net.before {
                 Some(_) if !deletes && net.is_from_snapshot && self.table.is_shared => &mut found,
                 Some(_) if !deletes => &mut upserted,
@@ -292,6 +324,7 @@ impl<'a> Pending<'a> {
             rows.extend(net.after);
         }
         let mut sql = Sql::new(self.table, out);
+        sql.displaces = self.overwrites;
         sql.delete(&deleted)?;
         sql.insert(&upserted, Insertion::Upsert)?;
         sql.insert(&found, Insertion::IfMissing)?;
@@ -300,7 +333,7 @@ impl<'a> Pending<'a> {
 
     fn write_in_order(&mut self, late: &mut Vec<Statement>) -> Result<(), Damage> {
         self.has_statements = true;
-        self.write(self.nets.values(), late)?;
+        self.write(self.nets.iter(), late)?;
         Sql::new(self.table, late).insert(&self.appended, Insertion::New)?;
         self.nets.clear();
         self.appended.clear();

@@ -5,41 +5,22 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use cdc_change::{Cursor, Damage};
+use cdc_change::Cursor;
 use cdc_config::MysqlUrl;
-use cdc_mysql::{Connection, ErrorCode};
+use cdc_mysql::Connection;
 use cdc_program::{Fault, Result};
-use mysql_async::prelude::Queryable;
+use futures_util::future::BoxFuture;
 use tokio::{sync::oneshot, task::JoinHandle};
 
 use super::{
-    Expect, Group, Statement,
+    Failure, Group,
     group::{Footprint, Script},
+    run_statements,
 };
-use crate::target::{self, CLASH_GUARD, marks::Marks};
+use crate::target::{self, brief, marks::Marks};
 
-/// Small statements travel together, up to this size.
-const PACKET_BYTES: usize = 256 << 10;
-
-pub struct Failure {
-    pub fault: Fault,
-    /// The event at fault, if it is known.
-    pub offset: Option<u64>,
-    /// Where the group ends, if one failed.
-    pub group_end: Option<u64>,
-}
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self { fault, offset: None, group_end: None }
-    }
-}
-
-impl From<Damage> for Failure {
-    fn from(damage: Damage) -> Self {
-        Fault::stop(damage.to_string(), "run the same release of erosa and otter").into()
-    }
-}
+/// Has the last word on a group, once its rows are written and locked.
+pub type Gate = BoxFuture<'static, Result<(), Failure>>;
 
 struct Lane {
     number: usize,
@@ -62,6 +43,7 @@ impl Drop for Flight {
 pub struct Lanes {
     url: MysqlUrl,
     marks: Marks,
+    is_brief: bool,
     /// The one used last is on top, so that light traffic needs only one connection.
     idle: Vec<Lane>,
     flights: VecDeque<Flight>,
@@ -75,7 +57,21 @@ pub struct Lanes {
 impl Lanes {
     pub fn new(url: MysqlUrl, marks: Marks, count: usize) -> Self {
         let idle = (0..count).rev().map(|number| Lane { number, connection: None }).collect();
-        Self { url, marks, idle, flights: VecDeque::new(), last_commit: None, is_open: false, committed: None }
+        Self {
+            url,
+            marks,
+            is_brief: false,
+            idle,
+            flights: VecDeque::new(),
+            last_commit: None,
+            is_open: false,
+            committed: None,
+        }
+    }
+
+    /// For a target whose users write the same rows: see [`brief`].
+    pub fn brief(self) -> Self {
+        Self { is_brief: true, ..self }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -125,16 +121,35 @@ impl Lanes {
 
     /// Starts a group that ends at `end`. Unless it `commits`, the next one goes on in its transaction.
     pub async fn submit(&mut self, group: Group<'_>, end: Cursor, commits: bool) -> Result<(), Failure> {
+        self.submit_gated(group, end, commits, None).await
+    }
+
+    pub async fn submit_gated(
+        &mut self,
+        group: Group<'_>,
+        end: Cursor,
+        commits: bool,
+        gate: Option<Gate>,
+    ) -> Result<(), Failure> {
+        let origin = group.origin;
         let earlier: Vec<_> = self.flights.iter().map(|flight| flight.footprint.clone()).collect();
-        let Script { mut early, late, footprint } = group.into_script(&earlier)?;
+        let Script { mut early, late, footprint, locks_gaps } = group.into_script(&earlier)?;
         let continues = std::mem::replace(&mut self.is_open, !commits);
         // The open transaction's lane lands last, so it is then on top.
         while self.idle.is_empty() || (continues && !self.flights.is_empty()) {
             self.land().await?;
         }
         let mut lane = self.idle.pop().expect("one has landed");
-        let opening = (!continues).then(|| "BEGIN".into());
-        early.splice(..0, opening.into_iter().chain([self.marks.mark(lane.number, commits.then_some(end))]));
+        let is_brief = self.is_brief;
+        let opening = match (continues, is_brief) {
+            (true, _) => Vec::new(),
+            (false, true) => brief::begin(locks_gaps || (!commits && gate.is_none())),
+            (false, false) => vec!["BEGIN".into()],
+        };
+        early.splice(
+            ..0,
+            opening.into_iter().chain([self.marks.mark_from(lane.number, commits.then_some(end), origin)]),
+        );
 
         let (has_committed, last_commit) = oneshot::channel();
         let (url, before) = (self.url.clone(), self.last_commit.replace(last_commit));
@@ -150,8 +165,11 @@ impl Lanes {
                 before.await.map_err(|_| Fault::retry("an earlier group failed", "none"))?;
             }
             run_statements(connection, late).await?;
+            if let Some(gate) = gate {
+                gate.await?;
+            }
             if commits {
-                connection.execute("COMMIT").await?;
+                connection.execute(if is_brief { brief::COMMIT } else { "COMMIT" }).await?;
             }
             let _ = has_committed.send(());
             Ok(lane)
@@ -164,88 +182,4 @@ impl Lanes {
         self.flights.push_back(Flight { task, footprint, commits: commits.then_some(end) });
         Ok(())
     }
-}
-
-/// Runs statements in a transaction of their own, after a mark of the first lane, which must be idle.
-pub async fn run_transaction(
-    connection: &mut Connection,
-    marks: &Marks,
-    end: Option<Cursor>,
-    statements: Vec<Statement>,
-) -> Result<(), Failure> {
-    run_statements(connection, ["BEGIN".into(), marks.mark(0, end)].into_iter().chain(statements).collect()).await?;
-    Ok(connection.execute("COMMIT").await.map(drop)?)
-}
-
-async fn run_statements(connection: &mut Connection, statements: Vec<Statement>) -> Result<(), Failure> {
-    let mut rest = &statements[..];
-    while !rest.is_empty() {
-        let mut bytes = 0;
-        let fits = |statement: &&Statement| {
-            bytes += statement.sql.len() + 1;
-            bytes <= PACKET_BYTES
-        };
-        let packet = rest.split_off(..rest.iter().take_while(fits).count().max(1)).expect("it has that many");
-        let mut done = 0;
-        let outcome = run_packet(connection, packet, &mut done).await;
-        let has_guard = |statement: &Statement| String::from_utf8_lossy(&statement.sql).contains(CLASH_GUARD);
-        let explain = |error| match ErrorCode::of(&error) {
-            Some(ErrorCode::OVERFLOW) if packet.get(done).is_some_and(has_guard) => Fault::stop(
-                "it clashes with another row on a unique key of the target",
-                "remove that row there, or make the key as the source has it",
-            ),
-            _ => connection.fault(&error),
-        };
-        if let Some(fault) = outcome.unwrap_or_else(|error| Some(explain(error))) {
-            return Err(match packet.get(done).and_then(|statement| statement.change.as_ref()) {
-                Some((offset, change)) => Failure { offset: Some(*offset), ..fault.about(change).into() },
-                None => fault.into(),
-            });
-        }
-    }
-    Ok(())
-}
-
-/// Counts in `done` the statements that went well. The server stops at the first that it refuses.
-async fn run_packet(
-    connection: &mut Connection,
-    packet: &[Statement],
-    done: &mut usize,
-) -> mysql_async::Result<Option<Fault>> {
-    let joined;
-    let sql = match packet {
-        [one] => &one.sql,
-        _ => {
-            joined = packet.iter().map(|statement| &statement.sql[..]).collect::<Vec<_>>().join(&b';');
-            &joined
-        }
-    };
-    let mut results = connection.driver.query_iter(&sql[..]).await?;
-    for statement in packet {
-        // The driver holds a statement's error back until its result is passed.
-        let (found, warnings) = (results.affected_rows(), results.warnings());
-        results.next().await?;
-        match (statement.expect, found) {
-            _ if statement.may_cut_text && warnings > 0 => {
-                return Ok(Some(Fault::stop(
-                    "the target would cut a value",
-                    "give the column the source's type there",
-                )));
-            }
-            (Expect::SameComputed, 0) => {
-                let error = "a stored generated column depends on the writer's time zone, and comes out otherwise on the target";
-                return Ok(Some(Fault::stop(error, "make it a plain column there with ALTER TABLE … MODIFY")));
-            }
-            (Expect::Mark, 0) => return Ok(Some(Marks::fenced())),
-            (Expect::ItsRow, 0) => {
-                return Ok(Some(Fault::stop("the target does not have that row", "put the row back as it was")));
-            }
-            (Expect::NoOverwrite(rows), found) if found > rows => {
-                let fix = "give each source table keys of its own, or a target table of its own";
-                return Ok(Some(Fault::stop("another source table has a row with that key", fix)));
-            }
-            _ => *done += 1,
-        }
-    }
-    Ok(None)
 }

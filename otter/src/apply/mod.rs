@@ -2,16 +2,22 @@
 
 mod group;
 mod lanes;
+mod run;
 mod sql;
 
 pub use group::{Group, Manner};
-pub use lanes::{Failure, Lanes, run_transaction};
+pub use lanes::{Gate, Lanes};
+pub use run::{Failure, run_statements, run_transaction};
+pub use sql::{by_keys, restoring_sql};
 
 pub struct Statement {
     pub sql: Vec<u8>,
     pub expect: Expect,
     /// Strict mode cuts trailing spaces with only a note.
     pub may_cut_text: bool,
+    /// For an INSERT that is to take the place of the rows that it clashes with: the length of its text without
+    /// the upsert clause.
+    pub displaces: Option<usize>,
     /// The one change that it makes, if it is known to make only one: its offset and a description.
     pub change: Option<(u64, String)>,
 }
@@ -32,6 +38,6 @@ pub enum Expect {
 
 impl<T: Into<Vec<u8>>> From<T> for Statement {
     fn from(sql: T) -> Self {
-        Self { sql: sql.into(), expect: Expect::Anything, may_cut_text: false, change: None }
+        Self { sql: sql.into(), expect: Expect::Anything, may_cut_text: false, displaces: None, change: None }
     }
 }

@@ -36,12 +36,43 @@ pub struct Sql<'a> {
     /// The statement holds ENUM's error value, which strict mode refuses.
     is_lax: bool,
     is_giant: bool,
+    is_printed: bool,
     variables: usize,
+    /// Inserted rows take the place of those that they clash with.
+    pub displaces: bool,
+    values_end: Option<usize>,
+}
+
+/// Statements that together reach the rows with these keys, each `head WHERE … tail`.
+pub fn by_keys(table: &TargetTable, head: &str, rows: &[Row<'_>], tail: &str) -> Result<Vec<Statement>, Damage> {
+    let mut statements = Vec::new();
+    Sql::new(table, &mut statements).by_keys(head, rows, tail)?;
+    Ok(statements)
+}
+
+/// SQL that makes a change again whatever has become of its rows, in plain text for a person to read and run.
+pub fn restoring_sql(table: &TargetTable, change: RowChange<'_>) -> Result<String, Damage> {
+    let mut statements = Vec::new();
+    let mut sql = Sql { is_printed: true, ..Sql::new(table, &mut statements) };
+    let old_row = change.before().filter(|_| change.after().is_none() || change.alters(&table.source.key));
+    sql.delete(&old_row.into_iter().chain(change.after()).collect::<Vec<_>>())?;
+    sql.insert(change.after().as_slice(), Insertion::New)?;
+    Ok(statements.iter().map(|statement| format!("{};\n", String::from_utf8_lossy(&statement.sql))).collect())
 }
 
 impl<'a> Sql<'a> {
     pub fn new(table: &'a TargetTable, out: &'a mut Vec<Statement>) -> Self {
-        Self { table, out, text: Vec::new(), is_lax: false, is_giant: false, variables: 0 }
+        Self {
+            table,
+            out,
+            text: Vec::new(),
+            is_lax: false,
+            is_giant: false,
+            is_printed: false,
+            variables: 0,
+            displaces: false,
+            values_end: None,
+        }
     }
 
     pub fn insert(&mut self, rows: &[Row<'_>], insertion: Insertion) -> Result<(), Damage> {
@@ -65,6 +96,7 @@ impl<'a> Sql<'a> {
                 count += 1;
             }
             self.end_list();
+            self.values_end = self.displaces.then_some(self.text.len());
             if insertion != Insertion::New {
                 self.push(table.upsert.as_deref().unwrap_or_default());
             }
@@ -94,10 +126,15 @@ impl<'a> Sql<'a> {
     }
 
     pub fn delete(&mut self, rows: &[Row<'_>]) -> Result<(), Damage> {
+        self.by_keys(&format!("DELETE FROM {}", self.table.quoted), rows, "")
+    }
+
+    fn by_keys(&mut self, head: &str, rows: &[Row<'_>], tail: &str) -> Result<(), Damage> {
         let table = self.table;
         let mut rows = rows.iter().peekable();
         while rows.peek().is_some() {
-            self.push(&format!("DELETE FROM {} WHERE ", table.quoted));
+            self.push(head);
+            self.push(" WHERE ");
             if let [column] = table.source.key[..] {
                 self.push(&format!("{} IN (", table.columns[column].quoted));
             }
@@ -115,6 +152,7 @@ impl<'a> Sql<'a> {
             }
             let is_list = self.text.pop_if(|last| *last == b',').is_some();
             self.push(if is_list { ")" } else { "FALSE" });
+            self.push(tail);
             self.finish(Expect::Anything);
         }
         Ok(())
@@ -205,7 +243,7 @@ impl<'a> Sql<'a> {
     /// Escaping can double a value, and a condition can hold it twice.
     #[inline]
     fn weigh(&mut self, row_bytes: usize) {
-        self.is_giant = 4 * row_bytes + 2 * STATEMENT_BYTES > self.table.packet_bytes_max;
+        self.is_giant = !self.is_printed && 4 * row_bytes + 2 * STATEMENT_BYTES > self.table.packet_bytes_max;
     }
 
     #[inline]
@@ -218,8 +256,22 @@ impl<'a> Sql<'a> {
     fn value(&mut self, kind: &ColumnKind, cell: Cell<'_>) -> Result<(), Damage> {
         match cell {
             Cell::Value(bytes) if self.is_giant && bytes.len() >= LARGE_VALUE_BYTES => self.send_ahead(kind, bytes),
+            Cell::Value(bytes) if self.is_printed => self.print(kind, bytes),
             _ => write_literal(&mut self.text, kind, cell),
         }
+    }
+
+    /// Bytes that a terminal or a client would spoil are written in hex.
+    fn print(&mut self, kind: &ColumnKind, bytes: &[u8]) -> Result<(), Damage> {
+        let is_plain = str::from_utf8(bytes).is_ok_and(|text| !text.contains(char::is_control));
+        let charset = match kind {
+            ColumnKind::Text { charset } if !is_plain => *charset,
+            ColumnKind::Binary { .. } | ColumnKind::Geometry | ColumnKind::Vector => Charset::Binary,
+            _ => return write_literal(&mut self.text, kind, Cell::Value(bytes)),
+        };
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        self.push(&format!("_{} x'{hex}'", charset.name()));
+        Ok(())
     }
 
     fn send_ahead(&mut self, kind: &ColumnKind, bytes: &[u8]) -> Result<(), Damage> {
@@ -271,6 +323,7 @@ impl<'a> Sql<'a> {
             sql: std::mem::take(&mut self.text),
             expect,
             may_cut_text: self.table.may_cut_text,
+            displaces: self.values_end.take(),
             change: None,
         });
         self.out.extend(is_lax.then(|| Connection::settings().into()));

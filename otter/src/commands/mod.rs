@@ -1,6 +1,8 @@
 //! The subcommands that are about syncs.
 
+mod conflicts;
 mod control;
+mod status;
 
 use std::time::Duration;
 
@@ -11,13 +13,18 @@ use cdc_program::{Fault, Result, until_signal};
 use clap::Subcommand;
 pub use control::wait;
 
-use crate::sync::run_sync;
+use crate::sync::run_hop;
 
 #[derive(Subcommand)]
 pub enum SyncCommand {
     /// Run every sync, or those named
-    Run { syncs: Vec<String> },
-    /// Exit once the first copy is done and all that was committed before the call is on the target
+    Run {
+        syncs: Vec<String>,
+        /// Only the links that write to this server
+        #[arg(long, value_name = "SERVER")]
+        site: Option<String>,
+    },
+    /// Exit once the first copy is done and all that was committed before the call is settled at every site
     Wait {
         sync: String,
         /// Exit with status 1 after this long
@@ -44,6 +51,8 @@ pub enum SyncCommand {
         #[arg(long)]
         tables: Option<Patterns>,
     },
+    /// List the writes that lost a conflict, print the SQL that restores one, or prune old ones
+    Conflicts(conflicts::Options),
     /// List every setting, privilege or table that stands in the way, each with its fix
     Doctor { syncs: Vec<String> },
 }
@@ -51,18 +60,27 @@ pub enum SyncCommand {
 impl SyncCommand {
     pub async fn run(self, config: &Config) -> Result<()> {
         match self {
-            Self::Run { syncs } => {
-                let syncs = chosen(config, syncs)?.into_iter().map(|name| run_sync(config.clone(), name));
-                until_signal(cdc_program::run_all(syncs)).await
+            Self::Run { syncs, site } => {
+                let mut hops: Vec<_> =
+                    chosen(config, syncs)?.iter().flat_map(|name| config.hops(name)).flatten().collect();
+                if let Some(site) = site {
+                    config.server(&site)?;
+                    hops.retain(|hop| hop.to == site);
+                    if hops.is_empty() {
+                        return Err(Fault::reconfigure(format!("no sync writes to `{site}`"), "correct --site"));
+                    }
+                }
+                until_signal(cdc_program::run_all(hops.into_iter().map(|hop| run_hop(config.clone(), hop)))).await
             }
             Self::Wait { sync, timeout } => control::wait(config, &sync, timeout).await,
-            Self::Status { syncs, json } => control::status(config, &chosen(config, syncs)?, json).await,
+            Self::Status { syncs, json } => status::status(config, &chosen(config, syncs)?, json).await,
             Self::Pause { sync } => control::command(config, &sync, Order::Pause).await,
             Self::Resume { sync } => control::command(config, &sync, Order::Resume).await,
             Self::Skip { sync } => control::skip(config, &sync).await,
             Self::Recopy { sync, tables } => {
                 control::command(config, &sync, Order::Recopy(Recopy { id: fastrand::u64(..), tables })).await
             }
+            Self::Conflicts(options) => options.run(config).await,
             Self::Doctor { syncs } => {
                 let mut findings = Vec::new();
                 for name in chosen(config, syncs)? {
@@ -80,7 +98,7 @@ fn chosen(config: &Config, named: Vec<String>) -> Result<Vec<String>> {
     if syncs.is_empty() {
         return Err(Fault::reconfigure(
             "the configuration has no sync",
-            "add a [syncs.NAME] section with `from`, `to` and `tables`",
+            "add a [syncs.NAME] section with `tables`, and `from` and `to` or else `sites`",
         ));
     }
     Ok(syncs)

@@ -4,7 +4,7 @@
 //! the plan and a barrier taken after it, so it holds if no change to the table lies between those two.
 
 use cdc_change::{Pattern, TableName};
-use cdc_config::{Config, Sync};
+use cdc_config::{Config, Hop};
 use cdc_ddl::Table;
 use cdc_link::BrokerClient;
 use cdc_mysql::{Connection, quote_table};
@@ -12,6 +12,7 @@ use cdc_program::{Fault, Recovery, Result};
 
 use super::{
     session::Session,
+    sites::Standing,
     state::{Claim, Phase, TableState},
 };
 use crate::{
@@ -24,7 +25,7 @@ const NAMES_SHOWN_MAX: usize = 20;
 /// Whether a column of this table is left out, by erosa or by the sync.
 pub fn exclusion<'a>(
     config: &'a Config,
-    sync: &'a Sync,
+    sync: &'a Hop,
     table: &'a TableName,
 ) -> impl Fn(&str) -> bool + std::marker::Sync + 'a {
     move |column| {
@@ -55,7 +56,7 @@ pub fn covers_nothing(pattern: &Pattern) -> Fault {
 }
 
 /// A cascade leaves no trace in the binlog, so the target must run it, and for that it needs the parent's changes.
-pub fn check_parents(name: &TableName, source: &Table, config: &Config, sync: &Sync) -> Result<()> {
+pub fn check_parents(name: &TableName, source: &Table, config: &Config, sync: &Hop) -> Result<()> {
     let is_synced = |parent| sync.tables.covers(parent) && config.servers[&sync.from].capture.covers(parent);
     let Some(key) = cascading_keys(source).find(|key| !is_synced(&key.parent)) else { return Ok(()) };
     Err(unsynced_parent(name, &key.parent))
@@ -84,7 +85,8 @@ impl Session<'_> {
         for (other, entry) in self.marks.others_with(&mut self.connection, &named).await? {
             let has_claim = serde_json::from_str::<TableState>(&entry)
                 .is_ok_and(|table| table.target == *target && table.claim != Claim::None);
-            if has_claim && (self.config.syncs.contains_key(&other) || !self.sync.overwrite) {
+            let mut hops = self.config.syncs.keys().flat_map(|name| self.config.hops(name)).flatten();
+            if has_claim && (hops.any(|hop| hop.name == other) || !self.sync.overwrite) {
                 return Err(Fault::stop(
                     format!("sync `{other}` writes to {target} too, and each would replace the other's rows"),
                     format!(
@@ -116,6 +118,7 @@ impl Session<'_> {
     /// Checks all the planned tables at once, so that nothing is written if any is in the way.
     pub(super) async fn admit(&mut self, planned: &[TableName], source_server: &str) -> Result<()> {
         let (mut adopted, mut refused, mut source) = (Vec::new(), Vec::new(), None);
+        let mut compared = Vec::new();
         let mut targets = std::collections::BTreeSet::new();
         for name in planned {
             let target = self.sync.rename.table(name);
@@ -140,6 +143,9 @@ impl Session<'_> {
             {
                 continue;
             }
+            // A write at a site that the comparison misses must not pass unseen.
+            self.tell_standing(name, Some(Standing::Doomed)).await?;
+            compared.push(name);
             match self.equals_source(name, &mut source, &adopted).await {
                 Ok(true) => self.check_sole_writer(&target).await.map(|()| adopted.push(name.clone()))?,
                 Err(fault) if fault.recovery == Recovery::Retry && source.is_some() => return Err(fault),
@@ -147,6 +153,9 @@ impl Session<'_> {
             }
         }
         if !refused.is_empty() {
+            for name in compared {
+                self.tell_standing(name, None).await?;
+            }
             return Err(holds_other_rows(&refused, self.name));
         }
         if !adopted.is_empty() {

@@ -1,18 +1,18 @@
 //! The checks that a sync makes as it goes, made ahead of time for all of its tables.
 
 use cdc_change::TableName;
-use cdc_config::Config;
+use cdc_config::{Config, Hop, Role};
 use cdc_mysql::{Connection, ErrorCode, list_tables, quote, quote_table};
 use cdc_program::{Fault, Result};
 use mysql_async::prelude::Queryable;
 
-use super::admission;
+use super::{admission, sites};
 use crate::target::{self, Mapping, TargetTable, marks::Marks};
 
 const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, REFERENCES, TRIGGER";
 
-pub async fn examine(config: &Config, name: &str, target: &mut Connection, problems: &mut Vec<Fault>) -> Result<()> {
-    let sync = config.sync(name)?;
+pub async fn examine(config: &Config, sync: &Hop, target: &mut Connection, problems: &mut Vec<Fault>) -> Result<()> {
+    let name = &sync.sync;
     if target.is_read_only().await? {
         problems.push(Fault::reconfigure(format!("{} is read-only", target.url), "turn off `read_only` there"));
     }
@@ -26,7 +26,13 @@ pub async fn examine(config: &Config, name: &str, target: &mut Connection, probl
         problems.extend(lacks_privileges(target, &database).await?);
     }
 
-    let has_begun = Marks::exist(target, name).await.unwrap_or(false);
+    match sync.role {
+        Role::Up => return Ok(()),
+        Role::Down => problems.extend(sites::obstacles(config, sync).await?),
+        Role::OneWay => {}
+    }
+
+    let has_begun = Marks::exist(target, &sync.name).await.unwrap_or(false);
     let mut source = Connection::open(&config.server(&sync.from)?.urls[0]).await?;
     let mut occupied = Vec::new();
     let tables = list_tables(&mut source, |table| sync.tables.covers(table)).await?;

@@ -1,20 +1,59 @@
 //! The batches that have arrived and are not yet applied.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
 
 use cdc_change::{Batch, Cursor, Damage, Entry, SnapshotStep, TableName};
+use cdc_config::{Hop, Role};
+use cdc_link::Frame;
+use tokio::time::Instant;
+
+use super::{BrokerLink, Note, expect_frame, overflow::Overflow};
+use crate::apply::{Failure, Lanes};
 
 /// Merging gains little past this, and a group is held in memory once for each connection.
 const GROUP_BYTES: usize = 4 << 20;
+/// At a site, users wait for the rows of a group.
+const SITE_GROUP_BYTES: usize = 1 << 20;
+const TICK: Duration = Duration::from_secs(1);
+/// Far more than a mark adds to a topic, or two sites would answer each other's marks for ever.
+const UNMARKED_BYTES_MAX: usize = 64 << 10;
+/// Well within the `wait_timeout` of otter's connections.
+const REST_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Intake {
+    sync: String,
     batches: VecDeque<Batch>,
     bytes: usize,
+    group_bytes: usize,
+    /// At a site, a large transaction waits here until all of it has come, so that no row is locked meanwhile.
+    overflow: Option<Overflow>,
     /// The next event to apply.
     pub next: Cursor,
-    /// The last gap between transactions among the batches.
+    /// The last gap between transactions among the batches, and the first since there was none to take.
     gap: Cursor,
+    first_gap: Cursor,
     is_in_transaction: bool,
+    /// `next` is inside a transaction.
+    has_given_part: bool,
+    bytes_since_mark: usize,
+    tick_at: Instant,
+    rest_at: Instant,
+}
+
+pub enum Turn {
+    Apply(Stretch),
+    /// A batch has come, or a group has landed.
+    Look,
+    /// A second has passed, and nothing is under way. If much was read, the mark should move even with nothing to
+    /// apply, as the broker keeps the topic from there.
+    Idle {
+        has_read_much: bool,
+    },
+    /// It is time to use the connections that must stay open.
+    KeepAlive,
 }
 
 /// A stretch of the topic to apply.
@@ -27,6 +66,18 @@ pub struct Stretch {
 }
 
 impl Stretch {
+    /// A batch's entries that are in the stretch, after the schemas and the `Begin` that they need.
+    #[inline]
+    pub fn entries<'a>(&self, batch: &'a Batch) -> impl Iterator<Item = Result<(u64, Entry<'a>), Damage>> + use<'a> {
+        let (start, end) = (self.start, self.end.offset);
+        batch.entries().filter(move |entry| match entry {
+            Err(_) | Ok((_, Entry::Schema(_))) => true,
+            Ok((offset, Entry::Begin(_))) => *offset < end,
+            Ok((offset, Entry::Commit)) => (start + 1..=end).contains(offset),
+            Ok((offset, entry)) => offset + entry.offsets() > start && *offset < end,
+        })
+    }
+
     /// The tables whose snapshot ends in it, so that little of them can be left.
     pub fn tables_ending(&self) -> BTreeSet<TableName> {
         let ending = |(_, entry)| {
@@ -37,45 +88,121 @@ impl Stretch {
 }
 
 impl Intake {
-    pub fn new(next: Cursor) -> Self {
-        Self { batches: VecDeque::new(), bytes: 0, next, gap: next, is_in_transaction: false }
+    pub fn new(hop: &Hop, next: Cursor) -> Self {
+        let is_site = hop.role != Role::OneWay;
+        Self {
+            sync: hop.sync.clone(),
+            batches: VecDeque::new(),
+            bytes: 0,
+            group_bytes: if is_site { SITE_GROUP_BYTES } else { GROUP_BYTES },
+            overflow: is_site.then(Overflow::default),
+            next,
+            gap: next,
+            first_gap: next,
+            is_in_transaction: false,
+            has_given_part: false,
+            bytes_since_mark: 0,
+            tick_at: Instant::now() + TICK,
+            rest_at: Instant::now() + REST_AFTER,
+        }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.bytes >= GROUP_BYTES
+    /// Waits until there is something to do.
+    pub async fn turn(&mut self, link: &mut BrokerLink, lanes: &mut Lanes) -> Result<Turn, Failure> {
+        let (now, is_idle) = (Instant::now(), lanes.is_idle() && !self.has_given_part);
+        if now >= self.rest_at {
+            self.rest_at = now + REST_AFTER;
+            lanes.rest();
+            return Ok(Turn::KeepAlive);
+        }
+        if now >= self.tick_at && is_idle {
+            let has_read_much = self.bytes_since_mark >= UNMARKED_BYTES_MAX;
+            self.bytes_since_mark *= usize::from(!has_read_much);
+            self.tick_at = now + TICK;
+            return Ok(Turn::Idle { has_read_much });
+        }
+        while !self.is_full()
+            && let Some(frame) = link.try_receive()?
+        {
+            self.add(frame)?;
+        }
+        // While every lane is busy, the next group grows.
+        if self.is_ready() && (lanes.has_room() || lanes.is_open()) {
+            return self.take().map(Turn::Apply);
+        }
+        tokio::select! {
+            biased;
+            landed = lanes.land() => landed?,
+            frame = link.receive(), if !self.is_full() => self.add(frame?)?,
+            () = tokio::time::sleep_until(if is_idle { self.tick_at } else { self.rest_at }) => {}
+        }
+        Ok(Turn::Look)
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.gap.offset > self.next.offset || self.is_full()
+    fn is_full(&self) -> bool {
+        self.bytes >= self.group_bytes && self.is_ready()
     }
 
-    pub fn add(&mut self, batch: Batch) -> Result<(), Damage> {
+    fn is_ready(&self) -> bool {
+        self.gap.offset > self.next.offset || (self.bytes >= self.group_bytes && self.overflow.is_none())
+    }
+
+    fn add(&mut self, frame: Frame<cdc_link::ToConsumer>) -> Result<(), Failure> {
+        let Frame::Batch(batch) = expect_frame(frame, &self.sync)? else { return Ok(()) };
         for entry in batch.entries() {
             match entry? {
                 (offset, Entry::Begin(_)) if !self.is_in_transaction => {
-                    (self.gap, self.is_in_transaction) = (batch.header().cursor_at(offset), true);
+                    self.note_gap(batch.header().cursor_at(offset));
+                    self.is_in_transaction = true;
+                }
+                (offset, Entry::Mark { note, .. }) if matches!(Note::decode(note)?, Some(Note::Begins(_))) => {
+                    self.note_gap(batch.header().cursor_at(offset));
                 }
                 (_, Entry::Commit | Entry::Gap(_)) => self.is_in_transaction = false,
                 _ => {}
             }
         }
         if !self.is_in_transaction {
-            self.gap = batch.header().end();
+            self.note_gap(batch.header().end());
         }
-        self.bytes += batch.bytes().len();
-        self.batches.push_back(batch);
+        match &mut self.overflow {
+            Some(overflow) if self.bytes >= self.group_bytes => overflow.push(&batch)?,
+            _ => self.hold(batch),
+        }
         Ok(())
     }
 
+    fn hold(&mut self, batch: Batch) {
+        self.bytes += batch.bytes().len();
+        self.batches.push_back(batch);
+    }
+
+    #[inline]
+    fn note_gap(&mut self, gap: Cursor) {
+        if self.gap.offset <= self.next.offset {
+            self.first_gap = gap;
+        }
+        self.gap = gap;
+    }
+
     /// Takes all whole transactions, or else all there is of one. It must be ready.
-    pub fn take(&mut self) -> Stretch {
-        let ends_in_gap = self.gap.offset > self.next.offset;
-        let end = if ends_in_gap { self.gap } else { self.batches.back().expect("it is full").header().end() };
+    fn take(&mut self) -> Result<Stretch, Failure> {
+        let held = self.batches.back().expect("it is ready").header().end();
+        let gap = if self.has_given_part { self.first_gap } else { self.gap };
+        let ends_in_gap = (self.next.offset + 1..=held.offset).contains(&gap.offset);
+        let end = if ends_in_gap { gap } else { held };
         let batches =
             self.batches.iter().take_while(|batch| batch.header().start.offset < end.offset).cloned().collect();
         while let Some(done) = self.batches.pop_front_if(|batch| batch.header().end().offset <= end.offset) {
             self.bytes -= done.bytes().len();
+            self.bytes_since_mark += done.bytes().len();
         }
-        Stretch { batches, start: std::mem::replace(&mut self.next, end).offset, end, ends_in_gap }
+        while self.bytes < self.group_bytes
+            && let Some(batch) = self.overflow.as_mut().map(Overflow::pop).transpose()?.flatten()
+        {
+            self.hold(batch);
+        }
+        self.has_given_part = !ends_in_gap;
+        Ok(Stretch { batches, start: std::mem::replace(&mut self.next, end).offset, end, ends_in_gap })
     }
 }

@@ -1,4 +1,5 @@
-//! A one-way sync: it creates the missing tables, copies their rows, then follows the topic.
+//! A sync: it creates the missing tables, copies their rows, then follows the topic. With several [`sites`] it does
+//! so from each site down to the next, and also carries writes up.
 //!
 //! All that a sync knows is on the target, in the same transactions as the rows. So every fault is met the same way:
 //! drop the connections, read the mark, and go on from there.
@@ -7,16 +8,22 @@ mod admission;
 mod copy;
 mod doctor;
 mod intake;
+mod overflow;
 mod rows;
 mod schema_change;
 mod session;
+mod sites;
 mod state;
 
-use cdc_config::Config;
+pub use admission::exclusion;
+use cdc_change::Cursor;
+use cdc_config::{Config, Hop, Role};
 use cdc_link::{BrokerClient, Controls, Frame, FromConsumer, Link, Report, ToConsumer};
 use cdc_program::{Fault, Recovery, Result, Retries};
 pub use doctor::examine;
 use session::Session;
+use sites::{Ascent, Watch};
+pub use sites::{Note, conflicts, realign};
 
 use crate::{apply::Failure, subscription_name, target};
 
@@ -26,40 +33,42 @@ type BrokerLink = Link<ToConsumer, FromConsumer>;
 #[derive(Clone, Copy, Default)]
 struct Caution {
     until: u64,
-    /// One change at a time, to find the one at fault. Otherwise only one group at a time.
+    /// One change at a time, to find the one at fault or in conflict. Otherwise only one group at a time.
     is_searching: bool,
 }
 
 struct Supervisor {
     config: Config,
-    name: String,
+    hop: Hop,
     broker: BrokerClient,
     caution: Caution,
     /// Why it waits for an operator, and the count of `resume`s at that time.
     stopped: Option<(Report, u64)>,
     has_run: bool,
+    /// Outlives the sessions of an upward hop, as it may have read much.
+    watch: Option<Watch>,
 }
 
 /// Runs until its settings turn out to be wrong. A sync that stops at its data waits for an operator instead.
-pub async fn run_sync(config: Config, name: String) -> Result<()> {
-    let broker = BrokerClient::new(&config, &config.sync(&name)?.from);
+pub async fn run_hop(config: Config, hop: Hop) -> Result<()> {
+    let broker = BrokerClient::new(&config, &hop.from);
     let mut supervisor =
-        Supervisor { config, name, broker, caution: Caution::default(), stopped: None, has_run: false };
+        Supervisor { config, hop, broker, caution: Caution::default(), stopped: None, has_run: false, watch: None };
     let mut retries = Retries::default();
     loop {
         if let Err(fault) = supervisor.hold_link().await {
-            retries.after(fault.about(format!("sync `{}`", supervisor.name))).await?;
+            retries.after(fault.about(&supervisor.hop)).await?;
         }
     }
 }
 
 impl Supervisor {
     async fn hold_link(&mut self) -> Result<()> {
-        let (mut link, controls) = match self.open_link().await {
+        let (mut link, controls) = match open_link(&self.broker, &self.hop.name).await {
             Ok(opened) => opened,
             Err(fault) => {
                 // A wrong password is worth knowing before the broker is up.
-                let urls = &self.config.server(&self.config.sync(&self.name)?.to)?.urls;
+                let urls = &self.config.server(&self.hop.to)?.urls;
                 let unfit =
                     target::connect_to_primary(urls).await.err().filter(|fault| fault.recovery != Recovery::Retry);
                 return Err(unfit.filter(|_| !self.has_run).unwrap_or(fault));
@@ -74,7 +83,7 @@ impl Supervisor {
             return Ok(());
         }
 
-        let Err(Failure { fault, offset, group_end }) = self.apply(&mut link, &controls).await;
+        let Err(Failure { fault, offset, group_end, .. }) = self.apply(&mut link, &controls).await;
         let is_known =
             offset.is_some() || group_end.is_none_or(|end| self.caution.is_searching && end <= self.caution.until);
         if let Some(until) = group_end.filter(|_| !is_known) {
@@ -92,7 +101,7 @@ impl Supervisor {
                 Err(fault)
             }
             Recovery::Stop | Recovery::Reconfigure => {
-                let name = &self.name;
+                let name = &self.hop.sync;
                 let or_skip = if offset.is_some() {
                     format!("; or leave this change out with `otter skip {name}`")
                 } else {
@@ -104,27 +113,56 @@ impl Supervisor {
                     format!(", then run `otter resume {name}`")
                 };
                 let fault = Fault { fix: format!("{}{then}{or_skip}", fault.fix), ..fault };
-                tracing::error!("sync `{name}` has stopped: {fault}");
+                tracing::error!("{} has stopped: {fault}", self.hop);
                 self.stopped = Some((Report::Stopped { fault, offset }, controls.resumes));
                 Ok(())
             }
         }
     }
 
-    async fn open_link(&self) -> Result<(BrokerLink, Controls)> {
-        let mut link = self.broker.consume(&subscription_name(&self.name)).await?;
-        match link.receive().await? {
-            Frame::Message(ToConsumer::Opened(controls)) => Ok((link, controls)),
-            _ => Err(Fault::retry(
-                "the broker did not open the subscription",
-                "run the same release of otter and eromanga",
-            )),
-        }
-    }
-
     async fn apply(&mut self, link: &mut BrokerLink, controls: &Controls) -> Result<std::convert::Infallible, Failure> {
-        let mut session = Session::open(&self.config, &self.name, link, controls, self.caution).await?;
+        let Self { config, hop, caution, watch, .. } = self;
+        if hop.role == Role::Up {
+            let mut ascent = Ascent::open(config, hop, link, controls, *caution, watch).await?;
+            self.has_run = true;
+            return ascent.follow().await;
+        }
+        let mut session = Session::open(config, hop, link, controls, *caution).await?;
         self.has_run = true;
         session.follow().await
+    }
+}
+
+fn out_of_step(what: &str) -> Fault {
+    Fault::retry(format!("the broker did not {what}"), "run the same release of otter and eromanga")
+}
+
+async fn open_link(broker: &BrokerClient, name: &str) -> Result<(BrokerLink, Controls)> {
+    let mut link = broker.consume(&subscription_name(name)).await?;
+    match link.receive().await? {
+        Frame::Message(ToConsumer::Opened(controls)) => Ok((link, controls)),
+        _ => Err(out_of_step("open the subscription")),
+    }
+}
+
+/// Asks for batches from a cursor, or else from the topic's end, and returns where they begin.
+async fn start_stream(link: &mut BrokerLink, from: Option<Cursor>, sync: &str) -> Result<Cursor> {
+    link.send(&FromConsumer::Start(from));
+    match expect_frame(link.receive().await?, sync)? {
+        Frame::Message(ToConsumer::Started(start)) => Ok(start),
+        _ => Err(out_of_step("start the stream")),
+    }
+}
+
+fn expect_frame(frame: Frame<ToConsumer>, sync: &str) -> Result<Frame<ToConsumer>> {
+    match frame {
+        Frame::Message(ToConsumer::Failed(fault)) if fault.recovery == Recovery::Stop => {
+            let fix = format!(
+                "restore the broker's data and run `otter resume {sync}`, or copy every table again with `otter recopy {sync}`"
+            );
+            Err(Fault { fix, ..fault })
+        }
+        Frame::Message(ToConsumer::Failed(fault)) => Err(fault),
+        frame => Ok(frame),
     }
 }

@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use cdc_change::{Cursor, Damage, RowChange, Rows, TableSchema};
+use cdc_config::Role;
 use cdc_format::describe_row;
 use cdc_program::{Fault, Result};
 use foldhash::HashMap;
 
-use super::{admission, session::Session, state::Phase};
+use super::{admission, session::Session, sites, state::Phase};
 use crate::{
     apply::{Failure, Group, Manner},
-    target::{self, Mapping, TargetTable},
+    target::{self, Mapping, TargetTable, marks::NoteLane},
 };
 
-/// With nothing to apply, the mark is still moved this often, so that a restart has little to read again.
-const UNMARKED_OFFSETS_MAX: u64 = 100_000;
 const DESCRIPTION_CHARS_MAX: usize = 300;
 
 /// By the address of the source's schema, which the entry keeps taken.
@@ -31,20 +30,47 @@ impl TargetTables {
     }
 }
 
-/// The rows of one group, each run with the offset of its first.
+/// What brought some rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Changes,
+    Snapshot,
+    /// A note with a higher site's versions. They share its one offset.
+    Note,
+}
+
+struct Piece<'a> {
+    table: Arc<TargetTable>,
+    rows: Rows<'a>,
+    offset: u64,
+    source: Source,
+    manner: Manner,
+    origin: &'a str,
+}
+
+/// The rows of one group.
 #[derive(Default)]
-pub struct Run<'a>(Vec<(Arc<TargetTable>, Rows<'a>, u64, Manner)>);
+pub struct Run<'a> {
+    pieces: Vec<Piece<'a>>,
+    /// That of the transaction being read.
+    pub next_origin: &'a str,
+}
+
+#[inline]
+pub fn schema_of<'a>(schemas: &'a [Arc<TableSchema>], rows: Rows<'_>) -> Result<&'a Arc<TableSchema>, Damage> {
+    schemas.get(rows.schema as usize).ok_or(Damage::Malformed("schema number"))
+}
 
 impl Session<'_> {
     pub(super) async fn add_rows<'a>(
         &mut self,
         run: &mut Run<'a>,
-        schemas: &[Arc<TableSchema>],
+        schema: &Arc<TableSchema>,
         rows: Rows<'a>,
         offset: u64,
-        is_snapshot: bool,
+        source: Source,
     ) -> Result<(), Failure> {
-        let schema = schemas.get(rows.schema as usize).ok_or(Damage::Malformed("schema number"))?;
+        let is_snapshot = source == Source::Snapshot;
         let manner = match self.state.table(&schema.name).map(|table| &table.phase) {
             Some(Phase::Copying { .. }) => {
                 if is_snapshot {
@@ -64,17 +90,23 @@ impl Session<'_> {
                 return Ok(());
             }
         };
+        let manner = if source == Source::Note { Manner::Snapshot } else { manner };
+        let table = self.target_of(schema).await?;
+        let origin = if source == Source::Changes { run.next_origin } else { "" };
+        run.pieces.push(Piece { table, rows, offset, source, manner, origin });
+        Ok(())
+    }
+
+    async fn target_of(&mut self, schema: &Arc<TableSchema>) -> Result<Arc<TargetTable>> {
         let address = Arc::as_ptr(schema) as usize;
-        let table = match self.targets.0.get(&address) {
+        Ok(match self.targets.0.get(&address) {
             Some((_, table)) => table.clone(),
             None => {
                 let table = Arc::new(Box::pin(self.describe(schema)).await?);
                 self.targets.0.insert(address, (schema.clone(), table.clone()));
                 table
             }
-        };
-        run.0.push((table, rows, offset, manner));
-        Ok(())
+        })
     }
 
     async fn describe(&mut self, schema: &TableSchema) -> Result<TargetTable> {
@@ -85,6 +117,9 @@ impl Session<'_> {
         };
         let table = self.connection.parse_table(&name, &create)?;
         target::check_writable(&mut self.connection, &name, &table).await?;
+        if self.sync.role == Role::Down {
+            self.check_site_table(schema, &table).await?;
+        }
         let is_excluded = admission::exclusion(self.config, self.sync, &schema.name);
         let mapping =
             Mapping { name: name.clone(), is_excluded: &is_excluded, is_shared: self.sync.rename.merges(&schema.name) };
@@ -99,16 +134,26 @@ impl Session<'_> {
 
     /// Sends the run's rows on their way, and empties it.
     pub(super) async fn submit(&mut self, run: &mut Run<'_>, end: Cursor, commits: bool) -> Result<(), Failure> {
-        let runs = std::mem::take(&mut run.0);
-        let mut group = Group::default();
+        let (pieces, is_down) = (std::mem::take(&mut run.pieces), self.sync.role == Role::Down);
+        let mut group = if is_down { Group::overwriting() } else { Group::default() };
+        let origin = pieces.first().map(|piece| piece.origin).filter(|origin| !origin.is_empty());
+        group.origin = origin.filter(|origin| pieces.iter().all(|piece| piece.origin == *origin));
         let is_cautious = self.marked < self.caution.until;
-        for (table, rows, first, manner) in &runs {
+        for Piece { table, rows, offset: first, source, manner, .. } in &pieces {
+            let offset_of = |index: u32| first + if *source == Source::Note { 0 } else { index.into() };
+            if is_down {
+                let offsets = (0..).map(offset_of).zip(rows.changes());
+                for (offset, change) in offsets.filter(|(offset, _)| !self.skip.contains(offset)) {
+                    sites::check_whole(table, change?, self.name)
+                        .map_err(|fault| Failure { offset: Some(offset), ..fault.into() })?;
+                }
+            }
             let is_searching = self.caution.is_searching && *first < self.caution.until;
-            if !is_searching && self.skip.range(*first..first + u64::from(rows.count)).next().is_none() {
+            if !is_searching && self.skip.range(*first..=offset_of(rows.count.saturating_sub(1))).next().is_none() {
                 group.add(table, rows.changes(), *manner)?;
                 continue;
             }
-            for (offset, change) in (*first..).zip(rows.changes()) {
+            for (offset, change) in (0..).map(offset_of).zip(rows.changes()) {
                 let change = change?;
                 if self.skip.contains(&offset) {
                     group.add_statement(self.marks.keep_skipped(offset, &record(&table.source, change)));
@@ -117,9 +162,14 @@ impl Session<'_> {
                 }
             }
         }
+        if is_down && self.sync.onward().is_some() {
+            let written = pieces.iter().filter(|piece| piece.source != Source::Snapshot);
+            let notes = sites::touches(written.map(|piece| (&*piece.table, piece.rows)))?;
+            notes.iter().for_each(|note| group.add_statement(self.marks.note(NoteLane::Transaction, note)));
+        }
         self.state.take_statements(&self.marks).into_iter().for_each(|statement| group.add_statement(statement));
-        let is_overdue = commits && (self.lanes.is_open() || end.offset >= self.marked + UNMARKED_OFFSETS_MAX);
-        if group.is_empty() && !is_overdue && (commits || self.lanes.is_open()) {
+        let opens_or_closes = if commits { self.lanes.is_open() } else { !self.lanes.is_open() && !self.is_echo };
+        if group.is_empty() && !opens_or_closes {
             return Ok(());
         }
         self.lanes.submit(group, end, commits).await?;
@@ -131,7 +181,7 @@ impl Session<'_> {
     }
 }
 
-fn op_name(change: RowChange<'_>) -> &'static str {
+pub fn op_name(change: RowChange<'_>) -> &'static str {
     match change {
         RowChange::Insert { .. } => "insert",
         RowChange::Update { .. } => "update",
@@ -150,7 +200,7 @@ fn label(schema: &TableSchema, change: RowChange<'_>) -> String {
 }
 
 /// The whole change, as the native format has it.
-fn record(schema: &TableSchema, change: RowChange<'_>) -> String {
+pub fn record(schema: &TableSchema, change: RowChange<'_>) -> String {
     let [before, after] =
         [change.before(), change.after()].map(|row| row.map_or("null".into(), |row| describe_row(schema, row, false)));
     let [op, database, table] =

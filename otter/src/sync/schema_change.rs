@@ -12,7 +12,7 @@ use cdc_mysql::{logged_session, quote, quote_table, quote_text};
 use cdc_program::{Fault, Recovery, Result};
 
 use super::{
-    admission,
+    Note, admission,
     session::Session,
     state::{Claim, Phase, TableState},
 };
@@ -42,9 +42,11 @@ impl Session<'_> {
             _ => None,
         };
         let connection = DdlConnection::open(&self.connection.url, &self.marks).await?;
+        if self.marks.carries_notes {
+            self.save(None, vec![Note::RunsEvent { end }.statement(&self.marks)]).await?;
+        }
         let mut change = Change { ddl, parsed, offset, connection };
-        let shown: String =
-            ddl.text().split_whitespace().collect::<Vec<_>>().join(" ").chars().take(SHOWN_CHARS_MAX).collect();
+        let shown = shown(ddl);
         let decided = self.decide(&mut change).await;
         decided.map_err(|failure| Failure { fault: failure.fault.about(format_args!("`{shown}`")), ..failure })?;
         self.note_changed(ddl.effect.tables().into_iter().map(|name| self.sync.rename.table(name)).collect()).await?;
@@ -229,7 +231,7 @@ impl Session<'_> {
     }
 
     /// Has a table copied along with its definition.
-    fn replace(&mut self, name: &TableName) {
+    pub(super) fn replace(&mut self, name: &TableName) {
         let is_ours = self.state.table(name).is_some_and(|table| table.claim != Claim::None);
         let claim = if is_ours { Claim::Table } else { Claim::None };
         self.state.set(name, Some(TableState { target: self.sync.rename.table(name), phase: Phase::Wanted, claim }));
@@ -279,6 +281,11 @@ impl Session<'_> {
     }
 }
 
+/// The start of a statement, on one line.
+pub fn shown(ddl: &Ddl) -> String {
+    ddl.text().split_whitespace().collect::<Vec<_>>().join(" ").chars().take(SHOWN_CHARS_MAX).collect()
+}
+
 /// Whether an ALTER may fill a new column with values that would come out otherwise on the target: by a function
 /// that MariaDB allows there, or by numbering rows that have no key to order them.
 fn fills_by_chance(ddl: &Ddl, has_key: bool) -> bool {
@@ -301,7 +308,7 @@ fn fills_by_chance(ddl: &Ddl, has_key: bool) -> bool {
 }
 
 /// Each table name of a statement, with the name that its rows had before, or `None` if it is gone afterwards.
-fn moves(effect: &DdlEffect) -> Vec<(&TableName, Option<&TableName>)> {
+pub fn moves(effect: &DdlEffect) -> Vec<(&TableName, Option<&TableName>)> {
     let pairs: Vec<_> = match effect {
         DdlEffect::RenameTables(pairs) => pairs.iter().map(|(from, to)| (from, to)).collect(),
         DdlEffect::AlterTable { table, renamed_to: Some(to), .. } => vec![(table, to)],

@@ -1,18 +1,18 @@
 //! One run of a sync, from reading its mark to its first fault.
 
-use std::{collections::BTreeSet, convert::Infallible, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible};
 
 use cdc_change::{Cursor, Entry, SchemaCache, SnapshotStep, TableName, TableSchema};
-use cdc_config::{Config, Sync};
-use cdc_link::{Controls, Frame, FromConsumer, Report, SnapshotRequest, ToConsumer};
+use cdc_config::{Config, Hop, Role};
+use cdc_link::{Controls, FromConsumer, Report, SnapshotRequest};
 use cdc_mysql::Connection;
 use cdc_program::{Fault, Result};
-use tokio::time::Instant;
 
 use super::{
-    BrokerLink, Caution,
-    intake::{Intake, Stretch},
-    rows::{Run, TargetTables},
+    BrokerLink, Caution, Note,
+    intake::{Intake, Stretch, Turn},
+    rows::{Run, Source, TargetTables, schema_of},
+    sites, start_stream,
     state::{State, TableState},
 };
 use crate::{
@@ -20,13 +20,15 @@ use crate::{
     target::{self, Cascades, marks::Marks},
 };
 
-/// Well within the `wait_timeout` of otter's connections.
-const REST_AFTER: Duration = Duration::from_secs(60);
-
 pub struct Session<'a> {
     pub config: &'a Config,
     pub name: &'a str,
-    pub sync: &'a Sync,
+    pub sync: &'a Hop,
+    /// The link whose transactions in the topic came from the target, if there is one.
+    reverse: Option<String>,
+    /// Whether it wrote the transaction being read.
+    pub is_echo: bool,
+    pub has_checked_counters: bool,
     link: &'a mut BrokerLink,
     pub skip: BTreeSet<u64>,
     pub caution: Caution,
@@ -39,7 +41,7 @@ pub struct Session<'a> {
     pub targets: TargetTables,
     pub small_tables: BTreeSet<TableName>,
     intake: Intake,
-    schemas: SchemaCache<TableSchema>,
+    pub schemas: SchemaCache<TableSchema>,
     /// The offset of the newest mark that is written or on its way.
     pub marked: u64,
     applied_us: i64,
@@ -48,21 +50,26 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub async fn open(
         config: &'a Config,
-        name: &'a str,
+        sync: &'a Hop,
         link: &'a mut BrokerLink,
         controls: &Controls,
         caution: Caution,
     ) -> Result<Self, Failure> {
-        let sync = config.sync(name)?;
+        let name = &sync.sync;
         let mut connection = target::connect_to_primary(&config.server(&sync.to)?.urls).await?;
-        let (marks, mut cursor) = Marks::take_over(&mut connection, name, sync.connections).await?;
+        let (marks, mut cursor) = Marks::take_over_hop(&mut connection, sync).await?;
         let mut state = State::read(marks.load_state(&mut connection).await?)?;
 
+        let recopy = controls.recopy.as_ref().filter(|recopy| state.link.last_recopy != Some(recopy.id));
+        if sync.role == Role::Down {
+            let anew = recopy.filter(|recopy| recopy.tables.is_none()).map(|recopy| recopy.id);
+            Box::pin(sites::clear_descent(config, sync, &state.link, anew)).await?;
+        }
         let is_gone =
             |name: &TableName, table: &TableState| !sync.tables.covers(name) || sync.rename.table(name) != table.target;
         state.link.needs_listing |= state.link.tables != sync.tables || !state.names(is_gone).is_empty();
         state.link.tables = sync.tables.clone();
-        if let Some(recopy) = controls.recopy.as_ref().filter(|recopy| state.link.last_recopy != Some(recopy.id)) {
+        if let Some(recopy) = recopy {
             let is_named = |name: &TableName| recopy.tables.as_ref().is_none_or(|tables| tables.covers(name));
             for name in state.names(|name, table| is_named(name) && !is_gone(name, table)) {
                 state.want(&name, sync.rename.table(&name));
@@ -75,21 +82,18 @@ impl<'a> Session<'a> {
             }
         }
 
-        link.send(&FromConsumer::Start(cursor));
-        let Frame::Message(ToConsumer::Started(start)) = receive(link.receive().await?, name)? else {
-            return Err(Fault::retry(
-                "the broker did not start the stream",
-                "run the same release of otter and eromanga",
-            )
-            .into());
-        };
-        tracing::info!("sync `{name}`: applying to {} from offset {}", connection.url, start.offset);
+        let start = start_stream(link, cursor, name).await?;
+        tracing::info!("{sync}: applying to {} from offset {}", connection.url, start.offset);
+        let lanes = Lanes::new(connection.url.clone(), marks.clone(), sync.connections);
         let mut session = Self {
             cascades: Cascades::load(&mut connection).await?,
-            lanes: Lanes::new(connection.url.clone(), marks.clone(), sync.connections),
+            lanes: if sync.role == Role::Down { lanes.brief() } else { lanes },
+            reverse: sync.reverse().map(|hop| hop.name),
+            is_echo: false,
+            has_checked_counters: false,
             targets: TargetTables::default(),
             small_tables: BTreeSet::new(),
-            intake: Intake::new(start),
+            intake: Intake::new(sync, start),
             schemas: SchemaCache::default(),
             skip: controls.skip.clone(),
             marked: start.offset,
@@ -113,30 +117,17 @@ impl<'a> Session<'a> {
     }
 
     pub async fn follow(&mut self) -> Result<Infallible, Failure> {
-        let mut rest_at = Instant::now() + REST_AFTER;
         loop {
-            while !self.intake.is_full()
-                && let Some(frame) = self.link.try_receive()?
-            {
-                self.take(frame)?;
-            }
-            // While every lane is busy, the next group grows.
-            if self.intake.is_ready() && (self.lanes.has_room() || self.lanes.is_open()) {
-                let stretch = self.intake.take();
-                self.apply(&stretch).await?;
-            } else {
-                tokio::select! {
-                    biased;
-                    landed = self.lanes.land() => landed?,
-                    frame = self.link.receive(), if !self.intake.is_full() => self.take(frame?)?,
-                    () = tokio::time::sleep_until(rest_at) => {
-                        rest_at = Instant::now() + REST_AFTER;
-                        self.lanes.rest();
-                        self.connection.execute("DO 0").await?;
-                    }
+            match self.intake.turn(self.link, &mut self.lanes).await? {
+                Turn::Apply(stretch) => self.apply(&stretch).await?,
+                Turn::KeepAlive => self.connection.execute("DO 0").await.map(drop)?,
+                Turn::Idle { has_read_much: true } if self.marked < self.intake.next.offset => {
+                    self.commit(self.intake.next, Vec::new()).await?
                 }
+                Turn::Idle { .. } | Turn::Look => {}
             }
             let committed = self.lanes.take_committed();
+            committed.into_iter().for_each(|cursor| self.link.send(&FromConsumer::Hold(cursor)));
             if self.lanes.is_idle() && self.needs_snapshot() {
                 self.commit(self.intake.next, Vec::new()).await?;
             }
@@ -147,42 +138,41 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn take(&mut self, frame: Frame<ToConsumer>) -> Result<(), Failure> {
-        if let Frame::Batch(batch) = receive(frame, self.name)? {
-            self.intake.add(batch)?;
-        }
-        Ok(())
-    }
-
     async fn apply(&mut self, stretch: &Stretch) -> Result<(), Failure> {
         let mut run = Run::default();
         self.small_tables = if self.state.link.snapshot.is_some() { stretch.tables_ending() } else { BTreeSet::new() };
         for batch in &stretch.batches {
             let (header, mut schemas) = (batch.header(), Vec::new());
-            for entry in batch.entries() {
+            for entry in stretch.entries(batch) {
                 let (offset, entry) = entry?;
                 let end = offset + entry.offsets();
                 match entry {
                     Entry::Schema(encoded) => schemas.push(self.schemas.get(encoded, |schema| schema)?),
-                    _ if end <= stretch.start || offset > stretch.end.offset => {}
+                    Entry::Begin(transaction) => {
+                        self.is_echo = self.reverse.as_deref() == Some(transaction.link);
+                        run.next_origin = transaction.origin;
+                    }
                     Entry::Commit if self.caution.is_searching && offset <= self.caution.until => {
                         self.submit(&mut run, header.cursor_at(offset), true).await?;
                     }
-                    Entry::Begin(_) | Entry::Commit | Entry::Mark { .. } => {}
-                    _ if offset == stretch.end.offset => {}
-                    Entry::Rows(rows) => self.add_rows(&mut run, &schemas, rows, offset, false).await?,
+                    Entry::Mark { note, .. } if self.is_echo => {
+                        Box::pin(self.heed(Note::decode(note)?, &mut run, header, offset)).await?
+                    }
+                    Entry::Commit | Entry::Mark { .. } => {}
+                    Entry::Rows(_) if self.is_echo => {}
+                    Entry::Rows(rows) => {
+                        self.add_rows(&mut run, schema_of(&schemas, rows)?, rows, offset, Source::Changes).await?
+                    }
                     Entry::Snapshot(id, _)
                         if self.state.link.snapshot.as_ref().is_none_or(|request| request.id != id) => {}
                     Entry::Snapshot(_, SnapshotStep::Rows(rows)) => {
-                        self.add_rows(&mut run, &schemas, rows, offset, true).await?
+                        self.add_rows(&mut run, schema_of(&schemas, rows)?, rows, offset, Source::Snapshot).await?
                     }
                     Entry::Ddl(ddl) if !self.state.link.has_planned || !ddl.effect.is_covered_by(&self.sync.tables) => {
                     }
                     // The rest cannot share a transaction with rows.
                     entry => {
-                        self.submit(&mut run, header.cursor_at(offset), true).await?;
-                        self.lanes.land_all().await?;
-                        self.lanes.take_committed();
+                        self.drain(&mut run, header.cursor_at(offset)).await?;
                         Box::pin(self.apply_alone(entry, offset, header.cursor_at(end))).await?;
                         self.report(header.cursor_at(end));
                     }
@@ -191,6 +181,14 @@ impl<'a> Session<'a> {
             self.applied_us = header.time_us;
         }
         self.submit(&mut run, stretch.end, stretch.ends_in_gap).await
+    }
+
+    /// Commits the run and all before it.
+    pub(super) async fn drain(&mut self, run: &mut Run<'_>, end: Cursor) -> Result<(), Failure> {
+        self.submit(run, end, true).await?;
+        self.lanes.land_all().await?;
+        self.lanes.take_committed();
+        Ok(())
     }
 
     async fn apply_alone(&mut self, entry: Entry<'_>, offset: u64, end: Cursor) -> Result<(), Failure> {
@@ -230,12 +228,16 @@ impl<'a> Session<'a> {
     pub async fn commit(&mut self, end: Cursor, statements: Vec<Statement>) -> Result<(), Failure> {
         let asks = self.needs_snapshot();
         if asks {
+            if self.sync.role == Role::Down {
+                Box::pin(self.announce_copies()).await?;
+            }
             let (tables, except) = (self.sync.tables.clone(), self.state.names(|_, table| table.is_live()));
-            self.state.link.snapshot = Some(SnapshotRequest { id: fastrand::u64(..), tables, except });
+            self.state.link.snapshot = Some(SnapshotRequest { id: sites::snapshot_id(self.sync), tables, except });
             self.state.link.needs_listing = false;
         }
         self.save(Some(end), statements).await?;
         self.marked = end.offset;
+        self.link.send(&FromConsumer::Hold(end));
         if asks {
             self.ask_for_snapshot();
         }
@@ -259,18 +261,5 @@ impl<'a> Session<'a> {
             false => Report::Following { applied_us: self.applied_us },
         };
         self.link.send(&FromConsumer::Progress(Some(cursor), report));
-    }
-}
-
-fn receive(frame: Frame<ToConsumer>, name: &str) -> Result<Frame<ToConsumer>> {
-    match frame {
-        Frame::Message(ToConsumer::Failed(fault)) if fault.recovery == cdc_program::Recovery::Stop => {
-            let fix = format!(
-                "restore the broker's data and run `otter resume {name}`, or copy every table again with `otter recopy {name}`"
-            );
-            Err(Fault { fix, ..fault })
-        }
-        Frame::Message(ToConsumer::Failed(fault)) => Err(fault),
-        frame => Ok(frame),
     }
 }

@@ -7,9 +7,10 @@ use cdc_link::SnapshotRequest;
 use cdc_program::{Fault, Result};
 use serde::{Deserialize, Serialize};
 
+use super::sites::{Note, Standing};
 use crate::{apply::Statement, target::marks::Marks};
 
-const LINK_KEY: &str = "link";
+pub const LINK_KEY: &str = "link";
 const TABLE_KEY: &str = "table ";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -66,9 +67,25 @@ pub struct State {
     unfinished: usize,
 }
 
+pub fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("it is plain data")
+}
+
+pub fn damaged(why: serde_json::Error) -> Fault {
+    Fault::stop(format!("the sync's state on the target is damaged: {why}"), "restore `_otter`.`state`")
+}
+
 impl TableState {
     pub fn is_live(&self) -> bool {
         matches!(self.phase, Phase::Live { .. })
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        match self.phase {
+            Phase::Wanted => (self.claim != Claim::None).then_some(Standing::Doomed),
+            Phase::Copying { .. } => Some(Standing::Filling),
+            Phase::Live { .. } => Some(Standing::Live),
+        }
     }
 }
 
@@ -88,9 +105,7 @@ impl State {
             }
             Ok::<_, serde_json::Error>(())
         };
-        read_all().map_err(|why| {
-            Fault::stop(format!("the sync's state on the target is damaged: {why}"), "restore `_otter`.`state`")
-        })?;
+        read_all().map_err(damaged)?;
         state.unsaved.clear();
         state.saved_link = state.link.clone();
         Ok(state)
@@ -138,14 +153,19 @@ impl State {
     }
 
     pub fn take_statements(&mut self, marks: &Marks) -> Vec<Statement> {
-        fn json(value: &impl Serialize) -> String {
-            serde_json::to_string(value).expect("it is plain data")
-        }
         let save = |name: TableName| {
             let key = format!("{TABLE_KEY}{}", json(&(&name.database, &name.table)));
             marks.save_state(&key, self.tables.get(&name).map(json).as_deref())
         };
+        let mut notes = Vec::new();
+        if marks.carries_notes {
+            let standing =
+                |name: &TableName| Note::Stands(name.clone(), self.tables.get(name).and_then(TableState::standing));
+            notes.extend(self.unsaved.iter().map(standing));
+            notes.extend((self.link.has_planned && !self.saved_link.has_planned).then_some(Note::HasPlanned));
+        }
         let mut statements: Vec<_> = std::mem::take(&mut self.unsaved).into_iter().map(save).collect();
+        statements.extend(notes.iter().map(|note| note.statement(marks)));
         if self.link != self.saved_link {
             statements.push(marks.save_state(LINK_KEY, Some(&json(&self.link))));
             self.saved_link = self.link.clone();

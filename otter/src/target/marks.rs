@@ -5,12 +5,19 @@
 //!
 //! An otter that starts gives the marks a new epoch. That waits for every transaction of the one before, a COMMIT
 //! whose reply was lost included, and after it the old one's marks match no row, so it can commit nothing more.
+//!
+//! Erosa publishes each mark, and reads its columns by their places. So a mark also says where its transaction came
+//! from, and can carry a note to the other direction of a multi-site sync.
 
 use cdc_change::{Cursor, TableName};
-use cdc_mysql::{Connection, quote_text};
+use cdc_config::{Hop, Role};
+use cdc_mysql::{Connection, quote_text, write_string};
 use cdc_program::{Fault, Result};
 
-use crate::apply::{Expect, Statement};
+use crate::{
+    apply::{Expect, Statement},
+    sync::Note,
+};
 
 const DATABASE: &str = TableName::OTTER_DATABASE;
 /// Of these tables and of the JSON in them.
@@ -20,7 +27,8 @@ const TABLES: [(&str, &str); 3] = [
     (
         "marks",
         "lane TINYINT UNSIGNED NOT NULL, version INT UNSIGNED NOT NULL, epoch BIGINT UNSIGNED NOT NULL, \
-         counter BIGINT UNSIGNED NOT NULL DEFAULT 0, next_offset BIGINT UNSIGNED, batch BIGINT UNSIGNED, PRIMARY KEY (link, lane)",
+         counter BIGINT UNSIGNED NOT NULL DEFAULT 0, next_offset BIGINT UNSIGNED, batch BIGINT UNSIGNED, \
+         origin VARBINARY(100), note LONGBLOB, PRIMARY KEY (link, lane)",
     ),
     ("state", "name VARBINARY(500) NOT NULL, value LONGTEXT NOT NULL, PRIMARY KEY (link, name)"),
     (
@@ -30,28 +38,84 @@ const TABLES: [(&str, &str); 3] = [
     ),
 ];
 
+/// Lanes that carry only notes, so that each kind of writer has a row to itself.
+#[derive(Clone, Copy)]
+pub enum NoteLane {
+    /// Commands other than `otter run`, which have no epoch.
+    Guest = 253,
+    Transaction = 254,
+    Heartbeat = 255,
+}
+
 #[derive(Clone)]
 pub struct Marks {
     /// As a literal.
     link: String,
     epoch: u64,
+    /// Where a transaction came from, unless it says otherwise.
+    origin: String,
+    pub carries_notes: bool,
+}
+
+/// Creates those of otter's tables that are missing. Each has a name, and the columns that come after `link`.
+pub async fn ensure_tables(connection: &mut Connection, tables: &[(&str, &str)]) -> Result<()> {
+    let present = format!("SELECT table_name FROM information_schema.tables WHERE table_schema = '{DATABASE}'");
+    let present: Vec<String> = connection.rows(present).await?;
+    for (name, columns) in tables.iter().filter(|(name, _)| !present.iter().any(|table| table == name)) {
+        let create =
+            format!("CREATE TABLE IF NOT EXISTS {DATABASE}.{name} ({LINK}, {columns}) ENGINE=InnoDB CHARSET=utf8mb4");
+        connection.execute(format!("CREATE DATABASE IF NOT EXISTS {DATABASE}; {create}")).await?;
+    }
+    Ok(())
+}
+
+/// An entry of any link's state, if the server has it.
+pub async fn peek_state(connection: &mut Connection, link: &str, name: &str) -> Result<Option<String>> {
+    if connection.create_table_sql(&TableName::new(DATABASE, "state")).await?.is_none() {
+        return Ok(None);
+    }
+    let (link, name) = (quote_text(link), quote_text(name));
+    connection.first(format!("SELECT value FROM {DATABASE}.state WHERE link = {link} AND name = {name}")).await
+}
+
+fn note_statement(link: &str, lane: NoteLane, fence: &str, note: &[u8]) -> Statement {
+    let mut sql = format!("UPDATE {DATABASE}.marks SET counter = counter + 1, note = _binary").into_bytes();
+    write_string(&mut sql, note);
+    sql.extend(format!(" WHERE link = {link} AND lane = {}{fence}", lane as u8).bytes());
+    Statement { expect: Expect::Mark, ..sql.into() }
+}
+
+/// A note in the name of a link that another process runs.
+pub fn guest_note(link: &str, note: &[u8]) -> Statement {
+    note_statement(&quote_text(link), NoteLane::Guest, "", note)
+}
+
+/// Waits for a link's open transactions, and holds back new ones until this transaction ends.
+pub fn hold_back(link: &str) -> Statement {
+    format!("SELECT COUNT(*) INTO @otter_locked FROM {DATABASE}.marks WHERE link = {} FOR UPDATE", quote_text(link))
+        .into()
 }
 
 impl Marks {
     /// Fences every other writer of this link. Returns how far it has been applied.
     pub async fn take_over(connection: &mut Connection, link: &str, lanes: usize) -> Result<(Self, Option<Cursor>)> {
-        let present = format!("SELECT table_name FROM information_schema.tables WHERE table_schema = '{DATABASE}'");
-        let present: Vec<String> = connection.rows(present).await?;
-        for (name, columns) in TABLES.iter().filter(|(name, _)| !present.iter().any(|table| table == name)) {
-            let create = format!(
-                "CREATE TABLE IF NOT EXISTS {DATABASE}.{name} ({LINK}, {columns}) ENGINE=InnoDB CHARSET=utf8mb4"
-            );
-            connection.execute(format!("CREATE DATABASE IF NOT EXISTS {DATABASE}; {create}")).await?;
-        }
+        Self::claim(connection, Self::new(link, "", false), lanes).await
+    }
 
-        let marks = Self { link: quote_text(link), epoch: fastrand::u64(..) };
-        let Self { link, epoch } = &marks;
-        let rows: Vec<_> = (0..lanes).map(|lane| format!("({link}, {lane}, {VERSION}, {epoch})")).collect();
+    pub async fn take_over_hop(connection: &mut Connection, hop: &Hop) -> Result<(Self, Option<Cursor>)> {
+        Self::claim(connection, Self::new(&hop.name, &hop.from, hop.role != Role::OneWay), hop.connections).await
+    }
+
+    fn new(link: &str, origin: &str, carries_notes: bool) -> Self {
+        Self { link: quote_text(link), epoch: fastrand::u64(..), origin: origin.to_owned(), carries_notes }
+    }
+
+    async fn claim(connection: &mut Connection, marks: Self, lanes: usize) -> Result<(Self, Option<Cursor>)> {
+        ensure_tables(connection, &TABLES).await?;
+        let Self { link, epoch, .. } = &marks;
+        let note_lanes = (NoteLane::Guest as usize..=NoteLane::Heartbeat as usize).filter(|_| marks.carries_notes);
+        let rows: Vec<_> =
+            (0..lanes).chain(note_lanes).map(|lane| format!("({link}, {lane}, {VERSION}, {epoch})")).collect();
         let claim = format!(
             "BEGIN; UPDATE {DATABASE}.marks SET epoch = {epoch} WHERE link = {link}; \
              INSERT INTO {DATABASE}.marks (link, lane, version, epoch) VALUES {} ON DUPLICATE KEY UPDATE epoch = {epoch}",
@@ -80,14 +144,23 @@ impl Marks {
 
     /// With no cursor it only checks the fence. The counter makes the server log it all the same.
     pub fn mark(&self, lane: usize, cursor: Option<Cursor>) -> Statement {
-        let Self { link, epoch } = self;
+        self.mark_from(lane, cursor, None)
+    }
+
+    pub fn mark_from(&self, lane: usize, cursor: Option<Cursor>, origin: Option<&str>) -> Statement {
+        let (Self { link, epoch, .. }, origin) = (self, quote_text(origin.unwrap_or(&self.origin)));
         let place = cursor
             .map(|Cursor { offset, batch }| format!(", next_offset = {offset}, batch = {batch}"))
             .unwrap_or_default();
         let sql = format!(
-            "UPDATE {DATABASE}.marks SET counter = counter + 1{place} WHERE link = {link} AND lane = {lane} AND epoch = {epoch}"
+            "UPDATE {DATABASE}.marks SET counter = counter + 1{place}, origin = {origin} \
+             WHERE link = {link} AND lane = {lane} AND epoch = {epoch}"
         );
         Statement { expect: Expect::Mark, ..sql.into() }
+    }
+
+    pub fn note(&self, lane: NoteLane, note: &[u8]) -> Statement {
+        note_statement(&self.link, lane, &format!(" AND epoch = {}", self.epoch), note)
     }
 
     /// For a link that starts anew, perhaps on another topic.
@@ -95,10 +168,15 @@ impl Marks {
         format!("UPDATE {DATABASE}.marks SET next_offset = NULL, batch = NULL WHERE link = {}", self.link).into()
     }
 
+    /// Forgets the state as well.
+    pub fn forget_all(&self) -> Vec<Statement> {
+        vec![self.forget_cursor(), format!("DELETE FROM {DATABASE}.state WHERE link = {}", self.link).into()]
+    }
+
     /// Takes a lock that lasts as long as the connection, for statements that cannot share a transaction with a mark.
     /// So it also waits for such a statement of a dead otter, which the server runs to its end.
     pub async fn lock(&self, connection: &mut Connection) -> Result<()> {
-        let Self { link, epoch } = self;
+        let Self { link, epoch, .. } = self;
         if connection
             .one::<Option<u8>>(format!("SELECT GET_LOCK(CONCAT('otter ', LEFT(SHA2({link}, 256), 40)), 10)"))
             .await?
@@ -109,7 +187,12 @@ impl Marks {
         let is_ours = connection
             .first::<u8>(format!("SELECT 1 FROM {DATABASE}.marks WHERE link = {link} AND epoch = {epoch}"))
             .await?;
-        is_ours.map(drop).ok_or_else(Self::fenced)
+        is_ours.ok_or_else(Self::fenced)?;
+        if self.carries_notes {
+            let announcement = Note::RunsDdl { thread: connection.driver.id() }.statement(self);
+            connection.execute(announcement.sql).await?;
+        }
+        Ok(())
     }
 
     pub fn fenced() -> Fault {

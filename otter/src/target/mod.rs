@@ -1,5 +1,6 @@
 //! The server that a sync writes to, and what its tables are like.
 
+pub mod brief;
 pub mod checksum;
 pub mod ddl;
 pub mod marks;
@@ -12,7 +13,7 @@ use cdc_config::MysqlUrl;
 use cdc_ddl::{ForeignKey, Table};
 use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Result};
-pub use table::{CLASH_GUARD, Mapping, TargetColumn, TargetTable};
+pub use table::{CLASH_GUARD, Mapping, TargetColumn, TargetTable, blank};
 
 /// Otter reorders rows within a transaction, so foreign keys are checked only where a cascade must run. The source
 /// has checked them all. The timeouts free the locks of an otter that is frozen, and end a wait between two of its own
@@ -96,7 +97,7 @@ impl Cascades {
 }
 
 /// Without the privilege a server lists no triggers, and gives no error.
-async fn may_see_triggers(connection: &mut Connection, name: &TableName) -> Result<bool> {
+pub async fn may_see_triggers(connection: &mut Connection, name: &TableName) -> Result<bool> {
     let covers = |grant: &String| {
         let (privileges, rest) = grant.split_once(" ON ")?;
         let object = rest.rsplit_once(" TO ")?.0;

@@ -1,6 +1,6 @@
 //! How one source table's rows go into its table on the target, worked out once for each definition.
 
-use cdc_change::{Column, ColumnKind, TableName, TableSchema};
+use cdc_change::{Cell, Column, ColumnKind, Row, TableName, TableSchema};
 use cdc_ddl::{ForeignKey, Index, Table};
 use cdc_mysql::{Server, quote, quote_table};
 use cdc_program::{Fault, Result};
@@ -146,6 +146,12 @@ impl TargetTable {
             is_shared,
         })
     }
+
+    /// Whether the source logged every column that is to be written.
+    #[inline]
+    pub fn is_whole(&self, row: Row<'_>) -> bool {
+        self.columns.iter().zip(row.cells()).all(|(column, cell)| cell != Cell::Absent || !column.is_written)
+    }
 }
 
 /// SHOW CREATE TABLE has a line for each column.
@@ -202,7 +208,7 @@ fn holds(target: &Column, source: &Column) -> bool {
     }
 }
 
-fn blank(kind: &ColumnKind) -> &'static str {
+pub fn blank(kind: &ColumnKind) -> &'static str {
     use ColumnKind::*;
     match kind {
         Text { .. } | Binary { .. } | Set { .. } => "''",

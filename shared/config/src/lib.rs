@@ -5,6 +5,7 @@ mod file;
 mod mysql_url;
 mod rename;
 mod start;
+mod sync;
 
 use std::{
     collections::BTreeMap,
@@ -18,6 +19,7 @@ pub use mysql_url::{MysqlUrl, Secret, TlsMode};
 pub use rename::Renames;
 use serde::Deserialize;
 pub use start::Start;
+pub use sync::{ConflictUnit, Hop, Role, Sync};
 
 /// The option that names the file, on any subcommand.
 #[derive(Debug, clap::Args)]
@@ -61,35 +63,6 @@ pub struct Server {
     broker: Option<BrokerUrl>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Sync {
-    pub from: String,
-    pub to: String,
-    pub tables: Patterns,
-    /// The first copy may replace rows that the target already holds.
-    #[serde(default)]
-    pub overwrite: bool,
-    #[serde(default)]
-    pub rename: Renames,
-    #[serde(default)]
-    pub exclude_columns: ColumnPatterns,
-    /// Stop before any statement that discards a table's rows.
-    #[serde(default)]
-    pub stop_at_drop: bool,
-    /// How many connections write to the target at once.
-    #[serde(default = "Sync::default_connections")]
-    pub connections: usize,
-}
-
-impl Sync {
-    const CONNECTIONS_MAX: usize = 16;
-
-    fn default_connections() -> usize {
-        4
-    }
-}
-
 /// Columns, each as `database.table.column` with wildcards in the first two parts.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(try_from = "Vec<String>")]
@@ -117,6 +90,12 @@ impl TryFrom<Vec<String>> for ColumnPatterns {
         let advice = "is not a column; write `database.table.column`, with wildcards only in the first two parts";
         texts.iter().map(|text| parse(text).ok_or(format!("`{text}` {advice}"))).collect::<Result<_, _>>().map(Self)
     }
+}
+
+/// One of `wanted` that may hold a table which `covering` lacks.
+pub fn uncovered<'a>(wanted: &'a Patterns, covering: &Patterns) -> Option<&'a Pattern> {
+    // Taken as a name, a pattern is covered by one that is at least as wide.
+    wanted.0.iter().find(|pattern| !pattern.to_string().parse().is_ok_and(|name| covering.covers(&name)))
 }
 
 /// Names of servers, syncs and subscriptions become parts of paths and URLs.
@@ -177,42 +156,6 @@ impl Config {
         for (name, sync) in &self.syncs {
             check_name(name)?;
             self.check_sync(name, sync).map_err(|fault| fault.about(format_args!("[syncs.{name}]")))?;
-        }
-        Ok(())
-    }
-
-    fn check_sync(&self, name: &str, sync: &Sync) -> Result<()> {
-        let (source, _) = (self.source(&sync.from)?, self.server(&sync.to)?);
-        if sync.tables.is_empty() {
-            return Err(Fault::reconfigure("`tables` is empty", "list the tables, such as `tables = [\"shop.*\"]`"));
-        }
-        if !(1..=Sync::CONNECTIONS_MAX).contains(&sync.connections) {
-            return Err(Fault::reconfigure(
-                "`connections` is out of range",
-                format!("give 1 to {}", Sync::CONNECTIONS_MAX),
-            ));
-        }
-        if let Some(stray) = sync.tables.0.iter().find(|tables| !source.capture.0.iter().any(|c| c.overlaps(tables))) {
-            let fix = format!("add \"{stray}\" to `capture` in [servers.{}]", sync.from);
-            return Err(Fault::reconfigure(format!("server `{}` captures no table of `{stray}`", sync.from), fix));
-        }
-        if sync.from == sync.to && sync.rename.is_empty() {
-            return Err(Fault::reconfigure("`from` and `to` are one server", "name another server, or add `rename`"));
-        }
-        let same_tables = |other: &Sync| other.tables.0.iter().any(|a| sync.tables.0.iter().any(|b| a.overlaps(b)));
-        let mut reached = vec![&sync.to];
-        for _ in &self.syncs {
-            for (other_name, other) in self.syncs.iter().filter(|(other_name, _)| *other_name != name) {
-                let unrenamed = sync.rename.is_empty() && other.rename.is_empty();
-                if unrenamed && reached.contains(&&other.from) && same_tables(other) && !reached.contains(&&other.to) {
-                    if other.to == sync.from {
-                        let error =
-                            format!("sync `{other_name}` would bring its rows back to `{}` for ever", sync.from);
-                        return Err(Fault::reconfigure(error, "give the syncs different tables, or remove one"));
-                    }
-                    reached.push(&other.to);
-                }
-            }
         }
         Ok(())
     }

@@ -1,0 +1,309 @@
+//! One run of an upward hop, from reading its mark to its first fault.
+//!
+//! Changes that seem to be in no conflict are written at once, on several connections, and a gate before each commit
+//! makes sure of it. If the gate or a constraint refuses, all that is uncommitted rolls back, and that stretch is taken
+//! again with care: its rows are locked first and judged afterwards, which cannot fail in that way.
+
+mod docket;
+mod memory;
+mod reading;
+mod ruling;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
+
+use cdc_change::{Cursor, SchemaCache, TableName, TableSchema};
+use cdc_config::{Config, ConflictUnit, Hop};
+use cdc_link::{BrokerClient, Controls, FromConsumer, Report};
+use cdc_mysql::Connection;
+use cdc_program::{Fault, Recovery, Result};
+use docket::Docket;
+use foldhash::{HashMap, HashSet};
+pub use memory::Memory;
+use memory::State;
+use reading::Reading;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{
+    Watch,
+    conflicts::Log,
+    descent::check_capture,
+    judge::Round,
+    preflight,
+    site_table::SiteTable,
+    watch::{HEARTBEAT_WITHIN, Knowledge},
+};
+use crate::{
+    apply::{Failure, Gate, Group, Lanes, run_transaction},
+    sync::{
+        BrokerLink, Caution, expect_frame,
+        intake::{Intake, Stretch, Turn},
+        start_stream,
+    },
+    target::{self, marks::Marks},
+};
+
+/// One conflict suggests more, and a gate that refuses costs a new session.
+const CAREFUL_FOR: Duration = Duration::from_secs(2);
+/// How long a session waits for the high site's topic before it says so.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The connection that heartbeats are written on.
+#[derive(Clone)]
+struct Heart {
+    connection: Arc<Mutex<Connection>>,
+    marks: Marks,
+    knowledge: Arc<Knowledge>,
+}
+
+impl Heart {
+    /// Learns all that the high site has committed, and fails if that includes DDL on one of these tables.
+    async fn beat(&self, epochs: &[(TableName, u64)], limit: Duration) -> Result<()> {
+        self.knowledge.catch_up(&mut *self.connection.lock().await, &self.marks, limit).await?;
+        let unseen = self.knowledge.unseen();
+        let changed = epochs.iter().find(|(name, epoch)| unseen.epoch(name) != *epoch);
+        changed.map_or(Ok(()), |(name, _)| Err(Fault::retry(format!("{name} has just been altered or copied"), "none")))
+    }
+}
+
+pub struct Ascent<'a> {
+    hop: &'a Hop,
+    link: &'a mut BrokerLink,
+    skip: BTreeSet<u64>,
+    caution: Caution,
+    connection: Connection,
+    marks: Marks,
+    lanes: Lanes,
+    intake: Intake,
+    schemas: SchemaCache<TableSchema>,
+    state: State,
+    watch: &'a Watch,
+    heart: Heart,
+    log: Log,
+    /// The high site's tables, each as of an epoch.
+    tables: HashMap<TableName, (u64, Option<Arc<SiteTable>>)>,
+    wanted_copies: HashSet<(TableName, u64)>,
+    /// A higher site judges these writes again, so the binlog must show each as it was made.
+    is_verbatim: bool,
+    careful_until: Instant,
+    /// The end of each group that is under way, and what the low site had seen there.
+    flying: VecDeque<(u64, Cursor)>,
+    applied_us: i64,
+}
+
+fn conflict() -> Failure {
+    Failure { is_conflict: true, ..Fault::stop("a write is in conflict", "none").into() }
+}
+
+impl<'a> Ascent<'a> {
+    pub async fn open(
+        config: &'a Config,
+        hop: &'a Hop,
+        link: &'a mut BrokerLink,
+        controls: &Controls,
+        caution: Caution,
+        watch: &'a mut Option<Watch>,
+    ) -> Result<Self, Failure> {
+        let mut connection = target::connect_to_primary(&config.server(&hop.to)?.urls).await?;
+        Fault::combine(preflight::wrong_settings(&mut connection, &hop.to).await?)?;
+        let (marks, cursor) = Marks::take_over_hop(&mut connection, hop).await?;
+        let log = Log::open(&mut connection, hop).await?;
+        let saved = State::read(marks.load_state(&mut connection).await?)?;
+        let recopy = controls.recopy.as_ref().map(|recopy| recopy.id);
+        let saved = cursor.zip(saved).filter(|(_, state)| recopy.is_none_or(|id| state.memory.last_recopy == Some(id)));
+        if saved.is_none() {
+            // Each topic must have begun, so that whatever is written from here on is in it.
+            for site in [&hop.from, &hop.to] {
+                BrokerClient::new(config, site).barrier(fastrand::u64(..)).await?;
+            }
+        }
+        for site in [&hop.from, &hop.to] {
+            check_capture(config, hop, site).await?;
+        }
+        let (cursor, state) = match saved {
+            Some((cursor, state)) => (Some(cursor), state),
+            None => {
+                *watch = None;
+                (None, State::new(Watch::end_of_topic(config, hop).await?, recopy))
+            }
+        };
+        watch.take_if(|watch| !watch.covers(state.memory.seen));
+        let watch = watch.get_or_insert_with(|| Watch::start(config, hop, state.memory.seen));
+        let beating = Arc::new(Mutex::new(target::connect(&connection.url).await?));
+        let heart = Heart { connection: beating, marks: marks.clone(), knowledge: watch.knowledge.clone() };
+        tokio::select! {
+            caught_up = wait_for_topic(&heart) => caught_up?,
+            frame = link.receive() => expect_frame(frame?, &hop.sync).map(drop)?,
+        }
+
+        let start = start_stream(link, cursor, &hop.sync).await?;
+        let mut ascent = Self {
+            lanes: Lanes::new(connection.url.clone(), marks.clone(), hop.connections).brief(),
+            intake: Intake::new(hop, start),
+            schemas: SchemaCache::default(),
+            skip: controls.skip.clone(),
+            tables: HashMap::default(),
+            wanted_copies: HashSet::default(),
+            is_verbatim: hop.onward().is_some(),
+            careful_until: Instant::now(),
+            flying: VecDeque::new(),
+            applied_us: 0,
+            hop,
+            link,
+            caution,
+            connection,
+            marks,
+            state,
+            watch,
+            heart,
+            log,
+        };
+        if cursor.is_none() {
+            tracing::info!("{hop}: applying to {} from offset {}", ascent.connection.url, start.offset);
+            let mut statements = ascent.marks.forget_all();
+            statements.push(ascent.marks.mark(0, Some(start)));
+            statements.extend(ascent.state.take_statements(&ascent.marks));
+            run_transaction(&mut ascent.connection, &ascent.marks, None, statements).await?;
+        }
+        ascent.report(start);
+        Ok(ascent)
+    }
+
+    pub async fn follow(&mut self) -> Result<Infallible, Failure> {
+        let Err(failure) = self.take_turns().await;
+        if failure.is_conflict || failure.fault.recovery == Recovery::Retry || failure.offset.is_some() {
+            return Err(failure);
+        }
+        // A statement may have met a table that was altered a moment before.
+        self.lanes.abandon();
+        let epochs: Vec<_> = self.tables.iter().map(|(name, (epoch, _))| (name.clone(), *epoch)).collect();
+        let heart = Heart {
+            connection: Arc::new(Mutex::new(target::connect(&self.connection.url).await?)),
+            ..self.heart.clone()
+        };
+        heart.beat(&epochs, HEARTBEAT_WITHIN).await?;
+        Err(Failure { group_end: None, ..failure })
+    }
+
+    async fn take_turns(&mut self) -> Result<Infallible, Failure> {
+        loop {
+            match self.intake.turn(self.link, &mut self.lanes).await? {
+                Turn::Apply(stretch) => self.apply(&stretch).await?,
+                Turn::Idle { has_read_much } if has_read_much || self.state.has_changes() => {
+                    self.submit(Group::default(), self.intake.next, true, None).await?;
+                }
+                Turn::KeepAlive => {
+                    self.connection.execute("DO 0").await?;
+                    self.heart.connection.lock().await.execute("DO 0").await?;
+                }
+                Turn::Idle { .. } | Turn::Look => {}
+            }
+            let committed = self.lanes.take_committed();
+            committed.map(|end| self.note_commit(end)).transpose()?;
+            if let Some(cursor) = if self.lanes.is_idle() { Some(self.intake.next) } else { committed } {
+                self.report(cursor);
+            }
+        }
+    }
+
+    async fn apply(&mut self, stretch: &Stretch) -> Result<(), Failure> {
+        let is_searching = self.caution.is_searching && stretch.start < self.caution.until;
+        // A transaction that is too large to judge at once was first tried whole, so some part of it loses.
+        self.state.memory.is_rejecting |=
+            is_searching && !stretch.ends_in_gap && self.hop.conflict_unit() == ConflictUnit::Transaction;
+        let must_take_care = is_searching || self.state.memory.is_rejecting;
+
+        let Reading { runs, skipped, obstacle } = self.read(stretch)?;
+        let (end, commits) =
+            obstacle.as_ref().map_or((stretch.end, stretch.ends_in_gap), |(before, _)| (*before, true));
+        let docket = self.docket(&runs, skipped).await?;
+        let is_part = self.lanes.is_open() || (!commits && docket.has_writes());
+        let is_plain = || {
+            let mut round = Round::new(&docket.claims);
+            round.offer(&self.heart.knowledge.unseen()).map(|_| round.is_plain() && !docket.has_answers())
+        };
+        let known_end = self.heart.knowledge.unseen().end();
+        let is_wary = docket.has_writes() && (must_take_care || (!is_part && Instant::now() < self.careful_until));
+        if (self.lanes.is_open() || !is_wary) && is_plain()? {
+            let mut group = self.group(&docket, (0..docket.claims.len()).filter(|&index| docket.is_write(index)))?;
+            docket.skipped().for_each(|(offset, event)| group.add_statement(self.marks.keep_skipped(offset, event)));
+            if !group.is_empty() || (commits && self.lanes.is_open()) {
+                self.submit(group, end, commits, Some(self.gate(&docket, known_end))).await?;
+            }
+        } else if self.lanes.is_open() || (is_part && !must_take_care) {
+            self.lanes.land_all().await?;
+            return Err(Failure { group_end: Some(end.offset), ..conflict() });
+        } else {
+            self.lanes.land_all().await?;
+            self.lanes.take_committed();
+            self.flying.push_back((end.offset, self.state.memory.seen));
+            if self.rule(&docket, end).await? {
+                self.careful_until = Instant::now() + CAREFUL_FOR;
+            }
+            self.note_commit(end)?;
+        }
+        if let Some((_, failure)) = obstacle {
+            self.lanes.land_all().await?;
+            return Err(failure);
+        }
+        Ok(())
+    }
+
+    async fn submit(
+        &mut self,
+        mut group: Group<'_>,
+        end: Cursor,
+        commits: bool,
+        gate: Option<Gate>,
+    ) -> Result<(), Failure> {
+        self.state.take_statements(&self.marks).into_iter().for_each(|statement| group.add_statement(statement));
+        self.flying.push_back((end.offset, self.state.memory.seen));
+        self.lanes.submit_gated(group, end, commits, gate).await?;
+        if end.offset <= self.caution.until {
+            self.lanes.land_all().await?;
+        }
+        Ok(())
+    }
+
+    /// `known_end` is how far the high site's changes were known when the docket was found plain.
+    fn gate(&self, docket: &Docket<'_>, known_end: u64) -> Gate {
+        let (heart, epochs) = (self.heart.clone(), docket.epochs.clone());
+        let claims: Vec<_> = (0..docket.claims.len())
+            .filter(|&index| docket.is_write(index))
+            .map(|index| docket.claims[index])
+            .collect();
+        Box::pin(async move {
+            heart.beat(&epochs, HEARTBEAT_WITHIN).await?;
+            let unseen = heart.knowledge.unseen();
+            for claim in claims.iter().filter(|_| unseen.end() != known_end) {
+                if claim.is_contested(&unseen)? {
+                    return Err(conflict());
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn note_commit(&mut self, end: Cursor) -> Result<()> {
+        self.link.send(&FromConsumer::Hold(end));
+        while let Some((_, seen)) = self.flying.pop_front_if(|(offset, _)| *offset <= end.offset) {
+            self.watch.forget_before(seen)?;
+        }
+        Ok(())
+    }
+
+    fn report(&self, cursor: Cursor) {
+        self.link.send(&FromConsumer::Progress(Some(cursor), Report::Following { applied_us: self.applied_us }));
+    }
+}
+
+/// Rows are locked for a heartbeat only once one has come back in time with none locked.
+async fn wait_for_topic(heart: &Heart) -> Result<()> {
+    let began = Instant::now();
+    heart.beat(&[], PATIENCE).await?;
+    if began.elapsed() > HEARTBEAT_WITHIN / 2 { heart.beat(&[], HEARTBEAT_WITHIN / 2).await } else { Ok(()) }
+}

@@ -1,0 +1,239 @@
+//! The high site's changes that the low site may not have seen: for each row and table, the offset of the newest.
+//!
+//! Past a limit the rows go to sled, as sorted runs. Each run leaves a Bloom filter of 1.5 bytes a row in memory, so a
+//! row in no conflict costs no read. All of it can be rebuilt from the topic, so nothing here is durable.
+
+use cdc_change::TableName;
+use cdc_program::Result;
+use foldhash::HashMap;
+
+use crate::sync::overflow::no_room;
+
+/// Fills a hash table of 13 MB.
+pub const ROWS_IN_MEMORY_MAX: usize = 450_000;
+/// Sled spends memory on each value, so one holds many rows.
+const ROWS_PER_BLOCK: usize = 64;
+const ENTRY_BYTES: usize = 24;
+const CACHE_BYTES: u64 = 8 << 20;
+const FILTER_BITS_PER_ROW: usize = 12;
+
+/// A hash of a row's table and key, wide enough that no two rows share one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowId(pub [u64; 2]);
+
+impl RowId {
+    /// The id under which touches of this row are kept.
+    fn touch(self) -> Self {
+        Self([self.0[0], !self.0[1]])
+    }
+
+    fn bytes(self) -> [u8; 16] {
+        (u128::from(self.0[0]) << 64 | u128::from(self.0[1])).to_be_bytes()
+    }
+
+    /// A word of a filter, and five bits in it.
+    fn filter_place(self, words: usize) -> (usize, u64) {
+        (self.0[0] as usize % words, (0..5).fold(0, |bits, part| bits | 1 << (self.0[1] >> (6 * part) & 63)))
+    }
+}
+
+/// The offset after each kind of event on a table, or 0.
+#[derive(Debug, Clone, Default)]
+pub struct TableEvents {
+    /// Its rows live on under another definition.
+    pub altered: u64,
+    /// Its rows are gone, or are to be replaced by a copy.
+    pub replaced: u64,
+    /// They went to another table.
+    pub moved: Option<(u64, TableName)>,
+    pub copied: u64,
+}
+
+impl TableEvents {
+    /// Changes whenever the table's definition may have.
+    pub fn epoch(&self) -> u64 {
+        self.altered.max(self.replaced)
+    }
+}
+
+struct Run {
+    blocks: sled::Tree,
+    filter: Vec<u64>,
+    newest: u64,
+}
+
+pub struct Unseen {
+    recent: HashMap<RowId, u64>,
+    rows_in_memory_max: usize,
+    /// Oldest first.
+    runs: Vec<Run>,
+    store: Option<sled::Db>,
+    /// A dropped database is a table without a name.
+    tables: HashMap<TableName, TableEvents>,
+    /// No question is asked about an earlier offset.
+    floor: u64,
+    /// The offset after the newest change to a row, and after the newest touch.
+    changes_end: u64,
+    touches_end: u64,
+}
+
+impl Unseen {
+    pub fn new(floor: u64, rows_in_memory_max: usize) -> Self {
+        let (recent, tables) = Default::default();
+        Self {
+            recent,
+            rows_in_memory_max,
+            runs: Vec::new(),
+            store: None,
+            tables,
+            floor,
+            changes_end: 0,
+            touches_end: 0,
+        }
+    }
+
+    /// A version of the row is travelling down.
+    pub fn note_change(&mut self, row: RowId, offset: u64) -> Result<()> {
+        self.changes_end = self.changes_end.max(offset + 1);
+        self.note(row, offset)
+    }
+
+    /// A still higher site wrote the row, and perhaps nothing of that travels further down.
+    pub fn note_touch(&mut self, row: RowId, offset: u64) -> Result<()> {
+        self.touches_end = self.touches_end.max(offset + 1);
+        self.note(row.touch(), offset)
+    }
+
+    pub fn table_mut(&mut self, name: &TableName) -> &mut TableEvents {
+        self.tables.entry(name.clone()).or_default()
+    }
+
+    pub fn table(&self, name: &TableName) -> TableEvents {
+        let mut events = self.tables.get(name).cloned().unwrap_or_default();
+        let database = self.tables.get(&TableName::new(&name.database, ""));
+        events.replaced = events.replaced.max(database.map_or(0, |database| database.replaced));
+        events
+    }
+
+    pub fn epoch(&self, name: &TableName) -> u64 {
+        self.table(name).epoch()
+    }
+
+    /// Rises whenever an answer of [`Self::is_contested`] may have changed.
+    pub fn end(&self) -> u64 {
+        self.changes_end.max(self.touches_end)
+    }
+
+    pub fn is_on_its_way(&self, row: RowId, seen: u64) -> Result<bool> {
+        Ok(self.changes_end > seen && self.is_noted_since(row, seen)?)
+    }
+
+    pub fn is_contested(&self, row: RowId, seen: u64) -> Result<bool> {
+        Ok(self.is_on_its_way(row, seen)? || (self.touches_end > seen && self.is_noted_since(row.touch(), seen)?))
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.floor
+    }
+
+    /// The low site has seen all before this offset, and that is durable.
+    pub fn forget_before(&mut self, floor: u64) -> Result<()> {
+        self.floor = floor;
+        if self.end() <= floor {
+            self.recent = HashMap::default();
+        }
+        let Some(store) = &self.store else { return Ok(()) };
+        for run in self.runs.extract_if(.., |run| run.newest < floor) {
+            store.drop_tree(run.blocks.name()).map_err(no_room)?;
+        }
+        self.store.take_if(|_| self.runs.is_empty());
+        Ok(())
+    }
+
+    #[inline]
+    fn note(&mut self, row: RowId, offset: u64) -> Result<()> {
+        self.recent.insert(row, offset);
+        if self.recent.len() >= self.rows_in_memory_max { self.make_room() } else { Ok(()) }
+    }
+
+    fn make_room(&mut self) -> Result<()> {
+        self.recent.retain(|_, offset| *offset >= self.floor);
+        if self.recent.len() <= self.rows_in_memory_max / 2 {
+            return Ok(());
+        }
+        let mut rows: Vec<_> = self.recent.iter().map(|(row, offset)| (*row, *offset)).collect();
+        rows.sort_unstable();
+        let store = self.store.take().map_or_else(open_store, Ok).map_err(no_room)?;
+        let blocks = self.store.insert(store).open_tree(fastrand::u128(..).to_be_bytes()).map_err(no_room)?;
+        let mut filter = vec![0; (rows.len() * FILTER_BITS_PER_ROW).div_ceil(64)];
+        for block in rows.chunks(ROWS_PER_BLOCK) {
+            let mut entries = Vec::with_capacity(block.len() * ENTRY_BYTES);
+            for (row, offset) in block {
+                let (word, bits) = row.filter_place(filter.len());
+                filter[word] |= bits;
+                entries.extend(row.bytes().into_iter().chain(offset.to_be_bytes()));
+            }
+            blocks.insert(block[block.len() - 1].0.bytes(), entries).map_err(no_room)?;
+        }
+        let newest = rows.iter().map(|(_, offset)| *offset).max().unwrap_or_default();
+        self.runs.push(Run { blocks, filter, newest });
+        self.recent.clear();
+        Ok(())
+    }
+
+    #[inline]
+    fn is_noted_since(&self, row: RowId, seen: u64) -> Result<bool> {
+        if let Some(offset) = self.recent.get(&row) {
+            return Ok(*offset >= seen);
+        }
+        for run in self.runs.iter().rev().take_while(|run| run.newest >= seen) {
+            if let Some(offset) = run.find(row).map_err(no_room)? {
+                return Ok(offset >= seen);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Run {
+    fn find(&self, row: RowId) -> sled::Result<Option<u64>> {
+        let ((word, bits), key) = (row.filter_place(self.filter.len()), row.bytes());
+        if self.filter[word] & bits != bits {
+            return Ok(None);
+        }
+        let Some((_, block)) = self.blocks.range(key..).next().transpose()? else { return Ok(None) };
+        let offset = block.chunks(ENTRY_BYTES).find_map(|entry| entry.strip_prefix(&key)?.first_chunk());
+        Ok(offset.copied().map(u64::from_be_bytes))
+    }
+}
+
+/// The folder is removed at once, so that a killed otter leaves nothing behind. Sled keeps its one file open, and makes
+/// others only for values far larger than ours.
+fn open_store() -> sled::Result<sled::Db> {
+    let folder = tempfile::tempdir()?;
+    sled::Config::new().path(folder.path()).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spilled_rows_answer_as_a_plain_map_would() {
+        let (mut rng, mut unseen, mut plain) = (fastrand::Rng::with_seed(1), Unseen::new(0, 3000), HashMap::default());
+        let rows: Vec<_> = (0..20_000).map(|_| RowId([rng.u64(..), rng.u64(..)])).collect();
+        for offset in 0..40_000 {
+            let row = rows[rng.usize(..rows.len())];
+            unseen.note_change(row, offset).unwrap();
+            plain.insert(row, offset);
+            if offset % 5000 == 0 {
+                unseen.forget_before(offset / 2).unwrap();
+            }
+            let (asked, seen) = (rows[rng.usize(..rows.len())], rng.u64(unseen.floor()..=offset));
+            assert_eq!(unseen.is_contested(asked, seen).unwrap(), plain.get(&asked).is_some_and(|at| *at >= seen));
+        }
+        assert!(unseen.runs.len() > 3, "it has spilled");
+        unseen.forget_before(40_000).unwrap();
+        assert!(unseen.store.is_none() && unseen.recent.is_empty());
+    }
+}
