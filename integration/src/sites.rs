@@ -32,7 +32,8 @@ impl<const N: usize> Sites<N> {
 
     /// The sections of `cdc.toml`, with the sync's last.
     pub fn sections(&self) -> String {
-        let site = |(name, server): (&str, &Server)| config::site(name, &server.url(), DATABASE, self.suite.broker.url());
+        let site =
+            |(name, server): (&str, &Server)| config::site(name, &server.url(), DATABASE, self.suite.broker.url());
         let servers: String = SITE_NAMES.into_iter().zip(&self.servers).map(site).collect();
         format!("{servers}[syncs.{SYNC}]\nsites = {:?}\ntables = [\"{DATABASE}.*\"]\n", &SITE_NAMES[..N])
     }
