@@ -33,7 +33,7 @@ pub struct Sql<'a> {
     table: &'a TargetTable,
     out: &'a mut Vec<Statement>,
     text: Vec<u8>,
-    /// The statement holds ENUM's error value, which strict mode refuses.
+    /// The statement holds ENUM's error value, or a default that a column may lack, which strict mode refuses.
     is_lax: bool,
     is_giant: bool,
     is_printed: bool,
@@ -178,7 +178,12 @@ impl<'a> Sql<'a> {
                 for (column, cell) in assignments {
                     self.push(&column.quoted);
                     self.push("=");
-                    self.stored_value(column, cell)?;
+                    match cell {
+                        Cell::Value(edits) if column.kind.is_edit(cell) => {
+                            cdc_mysql::write_edited(&mut self.text, &column.quoted, edits)?
+                        }
+                        _ => self.stored_value(column, cell)?,
+                    }
                     self.push(",");
                 }
                 self.end_list();
@@ -248,7 +253,7 @@ impl<'a> Sql<'a> {
 
     #[inline]
     fn stored_value(&mut self, column: &TargetColumn, cell: Cell<'_>) -> Result<(), Damage> {
-        self.is_lax |= matches!((&column.kind, cell), (ColumnKind::Enum { .. }, Cell::Value([])));
+        self.is_lax |= matches!((&column.kind, cell), (ColumnKind::Enum { .. }, Cell::Value([])) | (_, Cell::Absent));
         self.value(&column.kind, cell)
     }
 
@@ -317,7 +322,7 @@ impl<'a> Sql<'a> {
     }
 
     fn finish(&mut self, expect: Expect) {
-        let is_lax = (std::mem::take(&mut self.is_lax) || self.table.has_bounded_floats) && self.table.is_identical;
+        let is_lax = (std::mem::take(&mut self.is_lax) || self.table.needs_lax_mode) && self.table.is_identical;
         self.out.extend(is_lax.then(|| "SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO'".into()));
         self.out.push(Statement {
             sql: std::mem::take(&mut self.text),

@@ -72,7 +72,9 @@ impl Session<'_> {
         let mut needs_copy = read.any(|name| self.state.table(name).is_some_and(|table| !table.is_live()));
         if let DdlEffect::AlterTable { table, .. } = effect {
             let there = change.connection.0.table(&self.sync.rename.table(table)).await?;
-            needs_copy |= fills_by_chance(change.ddl, there.is_some_and(|there| !there.schema(table).key.is_empty()));
+            let numbers_rows =
+                change.parsed.as_ref().zip(there).is_some_and(|(parsed, there)| parsed.numbers_rows(&there));
+            needs_copy |= numbers_rows || fills_by_chance(change.ddl);
         }
 
         match effect {
@@ -110,7 +112,7 @@ impl Session<'_> {
             DdlEffect::AlterTable { table, renamed_to: None, exchanged_with: None }
                 if self.sync.rename.merges(table)
                     && self.state.table(table).is_some_and(|table| table.phase != Phase::Wanted)
-                    && !fills_by_chance(change.ddl, true) =>
+                    && !fills_by_chance(change.ddl) =>
             {
                 self.alter_shared(table, change).await?;
             }
@@ -286,9 +288,9 @@ pub fn shown(ddl: &Ddl) -> String {
     ddl.text().split_whitespace().collect::<Vec<_>>().join(" ").chars().take(SHOWN_CHARS_MAX).collect()
 }
 
-/// Whether an ALTER may fill a new column with values that would come out otherwise on the target: by a function
-/// that MariaDB allows there, or by numbering rows that have no key to order them.
-fn fills_by_chance(ddl: &Ddl, has_key: bool) -> bool {
+/// Whether an ALTER may fill a new column with values that would come out otherwise on the target, by a function
+/// that MariaDB allows there. Or it may keep another of two duplicates.
+fn fills_by_chance(ddl: &Ddl) -> bool {
     const FUNCTIONS: [&str; 9] = [
         "uuid(",
         "uuid_short(",
@@ -304,7 +306,7 @@ fn fills_by_chance(ddl: &Ddl, has_key: bool) -> bool {
     let added = text.split_once("add").map_or("", |(_, added)| added);
     let default = added.split_once("default").map_or("", |(_, default)| default);
     (ddl.settings.mariadb && FUNCTIONS.iter().any(|function| default.contains(function)))
-        || (!has_key && (added.contains("auto_increment") || added.contains("serial")))
+        || text.starts_with("alterignore")
 }
 
 /// Each table name of a statement, with the name that its rows had before, or `None` if it is gone afterwards.

@@ -43,8 +43,8 @@ pub struct TargetTable {
     pub cascading_columns: Vec<usize>,
     /// Every column has the source's very type, so no value can be cut.
     pub is_identical: bool,
-    /// The largest value of a FLOAT(M,D) is stored as a number that strict mode takes for out of range.
-    pub has_bounded_floats: bool,
+    /// Strict mode may refuse rows that the source holds: the largest FLOAT(M,D), or a generated value with a warning.
+    pub needs_lax_mode: bool,
     /// A text column has another length or character set than the source's.
     pub may_cut_text: bool,
     /// Stored generated columns whose value depends on a time zone, which the binlog does not give.
@@ -119,7 +119,8 @@ impl TargetTable {
         Ok(Self {
             insert: format!("INSERT INTO {quoted} ({}) VALUES ", names.join(",")),
             fillers: needy.iter().map(|(_, column)| format!(",{}", blank(&column.kind))).collect(),
-            upsert: (!keys.is_empty())
+            // MariaDB has no upsert for a key with a period.
+            upsert: (!keys.is_empty() && !String::from_utf8_lossy(create).contains(" WITHOUT OVERLAPS)"))
                 .then(|| upsert_clause(&quoted, &columns, &source.key, is_simple, server))
                 .flatten(),
             unique_columns: others.iter().flat_map(|index| watched(index).unwrap_or_else(every_column)).collect(),
@@ -130,8 +131,9 @@ impl TargetTable {
                         && (&there.declared, &there.kind) != (&column.declared, &column.kind)
                 })
             }),
-            has_bounded_floats: source.columns.iter().any(|column| {
-                matches!(column.kind, ColumnKind::Float | ColumnKind::Double) && column.declared.contains('(')
+            needs_lax_mode: source.columns.iter().any(|column| {
+                column.generated
+                    || matches!(column.kind, ColumnKind::Float | ColumnKind::Double) && column.declared.contains('(')
             }),
             zoned_columns: zoned_columns(target, create).filter_map(in_source).collect(),
             has_own_columns: own().next().is_some(),
@@ -150,7 +152,10 @@ impl TargetTable {
     /// Whether the source logged every column that is to be written.
     #[inline]
     pub fn is_whole(&self, row: Row<'_>) -> bool {
-        self.columns.iter().zip(row.cells()).all(|(column, cell)| cell != Cell::Absent || !column.is_written)
+        self.columns
+            .iter()
+            .zip(row.cells())
+            .all(|(column, cell)| !column.is_written || (cell != Cell::Absent && !column.kind.is_edit(cell)))
     }
 }
 

@@ -1,0 +1,7 @@
+-- Rows that are split along a period arrive, under a key WITHOUT OVERLAPS.
+-- needs: mariadb
+CREATE TABLE t (id INT, s DATE, e DATE, n INT, PERIOD FOR p(s,e), PRIMARY KEY (id, p WITHOUT OVERLAPS));
+INSERT INTO t VALUES (1,'2020-01-01','2021-01-01',1);
+UPDATE t FOR PORTION OF p FROM '2020-03-01' TO '2020-06-01' SET n=2;
+DELETE FROM t FOR PORTION OF p FROM '2020-04-01' TO '2020-08-01';
+UPDATE t SET n=n+1;
