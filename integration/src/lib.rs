@@ -11,6 +11,7 @@ mod process;
 mod proxy;
 mod scratch;
 mod server;
+mod sites;
 mod suite;
 mod wait;
 
@@ -22,5 +23,6 @@ pub use process::{Output, Process, run};
 pub use proxy::Proxy;
 pub use scratch::{Folder, Port};
 pub use server::{Position, Server, connect, quote};
+pub use sites::{SITE_NAMES, Sites};
 pub use suite::{Background, Broker, Page, Program, Suite, TOPIC, config, json_lines};
 pub use wait::{PATIENCE, until, until_within, within};
