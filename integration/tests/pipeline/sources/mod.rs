@@ -10,7 +10,7 @@ mod history;
 mod log_formats;
 mod random_columns;
 mod random_rows;
-mod replication;
+pub mod replication;
 mod start;
 mod statements;
 mod timing;
@@ -83,7 +83,7 @@ fn rows(events: &[Value]) -> Vec<Value> {
 }
 
 #[track_caller]
-fn assert_mentions(text: &str, phrases: &[&str]) {
+pub fn assert_mentions(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "`{phrase}` is not in:\n{text}");
     }
