@@ -11,8 +11,10 @@ mod snapshot;
 mod source;
 mod transaction;
 mod value;
+mod watch;
 
 pub use capture::{assume, capture, skip};
 pub use dump::{DumpOptions, dump_bytes, dump_files, dump_server};
 pub use snapshot::{Chunk, Selection, read_rows};
 pub use source::Until;
+pub use watch::{Bookmark, Change, Watch};

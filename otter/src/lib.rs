@@ -1,12 +1,17 @@
 //! Applies change events to MySQL servers.
 //!
 //! `apply` is the engine, which turns changes into exactly-once transactions; `target` is what it knows of the server
-//! that it writes to; `sync` composes them into a one-way copy; `commands` are the operator's.
+//! that it writes to; `sync` composes them into a lasting copy; `commands` are the operator's. `verify` compares
+//! tables, for `check` and for `migrate`, which also uses what `job` has for any long job on a live table.
 
 mod apply;
+pub mod check;
 pub mod commands;
+mod job;
+pub mod migrate;
 mod sync;
 mod target;
+mod verify;
 
 /// The broker's name for a sync's cursor.
 fn subscription_name(sync: &str) -> String {

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use cdc_config::ConfigOption;
 use clap::{Parser, Subcommand};
-use otter::commands::SyncCommand;
+use otter::{check::CheckCommand, commands::SyncCommand, migrate::MigrateCommand};
 
 /// Applies change events to MySQL servers, exactly once.
 #[derive(Parser)]
@@ -18,6 +18,11 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Sync(SyncCommand),
+    /// Compare a sync's tables under live writes, and name the rows that differ
+    Check(CheckCommand),
+    /// Change or move a table while clients use it; needs no broker or configuration
+    #[command(subcommand)]
+    Migrate(MigrateCommand),
 }
 
 fn main() -> ExitCode {
@@ -25,6 +30,8 @@ fn main() -> ExitCode {
     cdc_program::main(async {
         match cli.command {
             Command::Sync(command) => command.run(&cli.config.load()?).await,
+            Command::Check(command) => command.run(&cli.config.load()?).await,
+            Command::Migrate(command) => command.run().await,
         }
     })
 }

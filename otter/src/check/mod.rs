@@ -1,0 +1,144 @@
+//! `otter check`: compares a sync's tables under live writes, names the rows that differ, and repairs them.
+//!
+//! `scan` finds suspects with no lock and no help from the sync, `trial` clears those that were only on their way, and
+//! `repair` mends the rest.
+
+mod repair;
+mod report;
+mod scan;
+mod tables;
+mod trial;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use cdc_change::TableName;
+use cdc_config::{Config, Hop, Role};
+use cdc_program::{Fault, Result, print};
+use futures_util::future::try_join_all;
+use scan::Scan;
+
+use crate::{target::connect_to_primary, verify::Pair};
+
+#[derive(clap::Args)]
+pub struct CheckCommand {
+    sync: String,
+    /// Give each row that differs the source's version, or the higher site's
+    #[arg(long)]
+    repair: bool,
+    /// Connections to each server
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=16))]
+    threads: u8,
+    /// How long the sync may take to catch up
+    #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+}
+
+enum Verdict {
+    Differs,
+    Repaired,
+}
+
+#[derive(Default)]
+struct Tally {
+    differing: usize,
+    repaired: usize,
+    /// Rows that changed too often to be compared.
+    restless: usize,
+}
+
+/// Of one hop.
+struct Check<'a> {
+    config: &'a Config,
+    hop: &'a Hop,
+    repairs: bool,
+    timeout: Duration,
+    pairs: Vec<Pair>,
+    /// Why the sync does not catch up, once that is known.
+    obstacle: Option<Fault>,
+    /// The last reason, for each table, why a row could not be repaired.
+    unrepaired: BTreeMap<TableName, Fault>,
+    tally: Tally,
+}
+
+impl CheckCommand {
+    pub async fn run(self, config: &Config) -> Result<()> {
+        let mut problems = Vec::new();
+        for hop in config.hops(&self.sync)?.iter().filter(|hop| hop.role != Role::Up) {
+            let (unrepaired, tally, pairs) = Default::default();
+            let (repairs, timeout) = (self.repair, self.timeout);
+            let mut check = Check { config, hop, repairs, timeout, pairs, obstacle: None, unrepaired, tally };
+            problems.extend(check.run(self.threads).await?);
+        }
+        Fault::combine(problems)
+    }
+}
+
+impl Check<'_> {
+    async fn run(&mut self, threads: u8) -> Result<Vec<Fault>> {
+        let (mut rows, mut faults) = self.compare(threads, |_| true).await?;
+        // DDL that is on its way makes a table look missing or wrong.
+        if !faults.is_empty() && self.tally.differing == 0 {
+            self.settle().await;
+            let again = self.compare(threads, |name| faults.contains_key(name)).await?;
+            rows.extend(again.0);
+            faults = again.1;
+        }
+
+        let (Hop { sync, from, to, .. }, Tally { differing, repaired, restless }) = (self.hop, &self.tally);
+        let notes = [
+            (repaired, "repaired"),
+            (restless, "changed too often to be compared"),
+            (&faults.len(), "tables not compared"),
+        ];
+        let notes: String =
+            notes.iter().filter(|(count, _)| **count > 0).map(|(count, note)| format!(", {count} {note}")).collect();
+        let (tables, rows) = (rows.len(), rows.values().sum::<u64>());
+        print(format!("`{from}` and `{to}`: {rows} rows in {tables} tables, {differing} differ{notes}\n").as_bytes())?;
+
+        let mut problems: Vec<_> = faults.into_iter().map(|(name, fault)| fault.about(name)).collect();
+        if *differing > 0 {
+            let error = format!("{differing} rows differ between `{from}` and `{to}`");
+            problems.extend(std::mem::take(&mut self.unrepaired).into_iter().map(|(name, fault)| fault.about(name)));
+            problems.push(match self.obstacle.take() {
+                Some(fault) => Fault::stop(format!("{error}, or are yet to be synced: {}", fault.error), fault.fix),
+                None if self.repairs => Fault::stop(
+                    error,
+                    format!("repair again, or copy their tables with `otter recopy {sync} --tables`"),
+                ),
+                None => Fault::stop(error, format!("run `otter check {sync} --repair`")),
+            });
+        } else if *restless > 0 {
+            problems.extend(self.obstacle.take());
+        }
+        Ok(problems)
+    }
+
+    /// Returns how many rows each table has, and why some could not be compared.
+    async fn compare(
+        &mut self,
+        threads: u8,
+        is_wanted: impl Fn(&TableName) -> bool,
+    ) -> Result<(BTreeMap<TableName, u64>, BTreeMap<TableName, Fault>)> {
+        let (from, to) = (&self.config.server(&self.hop.from)?.urls, &self.config.server(&self.hop.to)?.urls);
+        let connect = |_| async move {
+            let (source, target) = tokio::try_join!(connect_to_primary(from), connect_to_primary(to))?;
+            Ok::<_, Fault>(Pair { source, remote: Some(target) })
+        };
+        self.pairs = try_join_all((0..threads).map(connect)).await?;
+        let mut tables = tables::list(&mut self.pairs[0].source, self.config, self.hop).await?;
+        tables.retain(|(name, _)| is_wanted(name));
+        let mut scan = Scan::new(self.config, self.hop, tables);
+        while !scan.is_done() {
+            scan.advance(&mut self.pairs).await;
+            self.try_suspects(std::mem::take(&mut scan.suspects).into_values().collect()).await?;
+        }
+        Ok((scan.rows, scan.faults))
+    }
+
+    /// A sync that does not catch up is not waited for again. Its rows are then named as they stand.
+    async fn settle(&mut self) {
+        if self.obstacle.is_none() {
+            self.obstacle = crate::commands::wait(self.config, &self.hop.sync, self.timeout).await.err();
+        }
+    }
+}

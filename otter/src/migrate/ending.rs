@@ -1,0 +1,126 @@
+//! Removes what a migration made. Every statement here can be repeated after a crash.
+
+use cdc_change::TableName;
+use cdc_mysql::{Connection, quote_table};
+use cdc_program::{Fault, Result};
+
+use super::{
+    carried, original,
+    run::Migration,
+    shadow::{HELPER_INDEX, drop_table},
+    state::{Names, State, Step},
+    switch::is_sentry,
+    triggers,
+};
+use crate::job::{crash_point, unlock};
+
+/// Whether a job that has switched is about a table that has since been replaced or altered again.
+pub async fn is_outdated(connection: &mut Connection, table: &TableName, state: &State) -> Result<bool> {
+    let names = Names::new(table, &state.spec);
+    Ok(match &state.spec {
+        _ if state.step != Step::Switched => false,
+        spec if state.is_instant || spec.is_audited() => {
+            !original::exists(connection, table).await?
+                || original::printed(connection, table).await?.0 != state.definition
+        }
+        // The user may have dropped the old table by hand, and left the triggers to `finish`.
+        _ if triggers::listed(connection, table).await?.iter().any(|(name, _)| triggers::is_otters(name)) => false,
+        spec => !original::exists(connection, if spec.to.is_some() { &names.moved } else { &names.old }).await?,
+    })
+}
+
+impl Migration<'_> {
+    /// What had to wait until the new table was in place.
+    pub async fn tidy(&mut self) -> Result<()> {
+        if self.state.step != Step::Tidying {
+            return Ok(());
+        }
+        carried::restore(&mut self.pair.source, &mut self.locker, &self.state.triggers, &self.names).await?;
+        let result = self.names.result(&self.state.spec).clone();
+        let (target, locker) = self.target();
+        if target
+            .table(&result)
+            .await?
+            .is_some_and(|table| table.indexes.iter().any(|index| index.name == HELPER_INDEX))
+        {
+            locker.lock(target, &[&result]).await?;
+            let outcome = target.execute(format!("ALTER TABLE {} DROP KEY {HELPER_INDEX}", quote_table(&result))).await;
+            unlock(target).await.and(outcome)?;
+        }
+        self.enter(Step::Switched).await
+    }
+
+    /// Before the switch. The triggers go first, as clients would fail without the tables that those use.
+    pub async fn remove_work(&mut self) -> Result<()> {
+        let (source, names) = (&mut self.pair.source, &self.names);
+        triggers::drop_otters(source, &mut self.locker, &names.table).await?;
+        crash_point("triggers-dropped");
+        drop_table(source, &names.doubts).await?;
+        drop_table(source, &names.moved).await?;
+        if is_sentry(source, &names.old).await? {
+            drop_table(source, &names.old).await?;
+        }
+        let (new, is_ours) = (names.new.clone(), self.state.spec.to.is_none() || self.state.owns_destination);
+        let is_armed = self.state.spec.is_audited();
+        match self.target() {
+            (target, _) if is_ours => drop_table(target, &new).await,
+            (target, locker) if is_armed => triggers::drop_otters(target, locker, &new).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns what to tell the user, as does `finish`.
+    pub async fn cancel(&mut self) -> Result<String> {
+        let table = self.names.table.clone();
+        if self.state.is_switched() {
+            self.record.ask(&mut self.pair.source, None).await?;
+            let fix = "run `otter migrate finish`; to go back, migrate it again";
+            return Err(Fault::stop(
+                format!("{table} has switched already, and clients may have written to the new table"),
+                fix,
+            ));
+        }
+        self.enter(Step::Cancelling).await?;
+        self.remove_work().await?;
+        self.record.remove(&mut self.pair.source).await?;
+        let is_left = self.state.spec.is_audited() && !self.state.owns_destination;
+        let note = if is_left {
+            format!("; {} stays, as your application may write to it", self.names.new)
+        } else {
+            String::new()
+        };
+        Ok(format!("the migration of {table} is cancelled{note}"))
+    }
+
+    pub async fn finish(&mut self) -> Result<String> {
+        let table = self.names.table.clone();
+        if !self.state.is_switched() {
+            return Err(Fault::stop(
+                format!("{table} has not switched yet"),
+                "run `otter migrate switch` or `otter migrate cancel`",
+            ));
+        }
+        self.tidy().await?;
+        let (result, is_moved) = (self.names.result(&self.state.spec).clone(), self.state.spec.to.is_some());
+        let old = if is_moved { table.clone() } else { self.names.old.clone() };
+        let has_old = original::exists(&mut self.pair.source, &old).await?;
+        let is_replaced =
+            has_old && is_moved && original::printed(&mut self.pair.source, &old).await?.0 != self.state.definition;
+        if is_replaced || (has_old && !original::exists(self.pair.target(), &result).await?) {
+            let error = format!("{result} is gone or {old} was altered, so that may hold the only copy of some rows");
+            return Err(Fault::stop(
+                error,
+                format!("drop or rename {old} yourself, and run `otter migrate finish` again"),
+            ));
+        }
+        let (target, locker) = self.target();
+        triggers::drop_otters(target, locker, &result).await?;
+        crash_point("triggers-dropped");
+        for name in [&old, &self.names.doubts, &self.names.moved] {
+            drop_table(&mut self.pair.source, name).await?;
+        }
+        crash_point("old-dropped");
+        self.record.remove(&mut self.pair.source).await?;
+        Ok(format!("the migration of {table} is finished"))
+    }
+}

@@ -1,0 +1,204 @@
+//! The two passes over the table: the copy and its verification. Each goes in waves of chunks on all connections, with
+//! a round of the backlog between waves, so that no row is written by two of otter's connections at once.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use cdc_program::{Fault, Result};
+use futures_util::future::try_join_all;
+use tokio::sync::Mutex;
+
+use super::{
+    Halt, Outcome,
+    backlog::Backlog,
+    copier::{Copier, Left, Write},
+    run::{Crew, Migration},
+    spec::Mode,
+    state::Step,
+};
+use crate::{
+    job::{Chunk, Chunks, Meter, Progress, crash_point},
+    verify::{Key, Pair, Scope},
+};
+
+const WAVE: Duration = Duration::from_secs(1);
+const VERIFICATIONS_MAX: usize = 3;
+
+/// What the connections of a copy share.
+struct Copying<'a, 'm, 'p> {
+    migration: &'a mut Migration<'m>,
+    backlog: &'a mut Backlog<'p>,
+    chunks: &'a mut Chunks,
+    meter: &'a mut Meter,
+    /// The end of each chunk that is not yet saved as copied, by its number, and its rows once it is.
+    open: BTreeMap<usize, (Option<Key>, Option<u64>)>,
+    began: Instant,
+}
+
+impl Copying<'_, '_, '_> {
+    async fn work(shared: &Mutex<Self>, copier: &Copier<'_>, pair: &mut Pair) -> Outcome<()> {
+        loop {
+            let Some((number, chunk)) = shared.lock().await.cut(pair).await? else { return Ok(()) };
+            let (began, mode) = (Instant::now(), shared.lock().await.migration.state.spec.mode);
+            let (rows, left) = match mode {
+                Mode::Chase => copier.copy_range(pair, &chunk.range).await?,
+                Mode::DoubleWrite => {
+                    let mut keys = copier.plan.source().keys(&mut pair.source, Scope::range(&chunk.range), "").await?;
+                    let rows = keys.len() as u64;
+                    shared.lock().await.leave_to_audit(&mut keys, pair).await?;
+                    (rows, copier.copy_keys(pair, &keys, Write::Fill, None).await?)
+                }
+            };
+            let time = began.elapsed();
+            shared.lock().await.land(number, &chunk, (rows, left), time).await?;
+        }
+    }
+
+    /// A wave ends early at a refusal, which may well end the job.
+    async fn cut(&mut self, pair: &mut Pair) -> Result<Option<(usize, Chunk)>> {
+        if self.began.elapsed() > WAVE {
+            return Ok(None);
+        }
+        let Some(chunk) = self.chunks.next(&mut pair.source, self.backlog.copier.plan.source()).await? else {
+            return Ok(None);
+        };
+        let number = self.open.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.open.insert(number, (chunk.range.through.clone(), None));
+        Ok(Some((number, chunk)))
+    }
+
+    /// The application's own write to a row that has just changed may still be on its way.
+    async fn leave_to_audit(&mut self, keys: &mut Vec<Key>, pair: &mut Pair) -> Outcome<()> {
+        if self.backlog.audit.is_some() {
+            self.backlog.listen(pair).await?;
+            keys.retain(|key| self.backlog.audit.as_ref().is_none_or(|audit| !audit.is_waiting(key)));
+        }
+        Ok(())
+    }
+
+    async fn land(&mut self, number: usize, chunk: &Chunk, (rows, left): (u64, Left), time: Duration) -> Result<()> {
+        if !left.refused.is_empty() {
+            self.began -= WAVE;
+        }
+        self.backlog.take_left(left);
+        self.chunks.took(chunk, time);
+        self.open.entry(number).and_modify(|(_, copied)| *copied = Some(rows));
+        let mut has_advanced = false;
+        while let Some((through, Some(rows))) =
+            self.open.first_entry().filter(|first| first.get().1.is_some()).map(|first| first.remove())
+        {
+            let state = &mut self.migration.state;
+            self.meter.add(rows);
+            (state.copied_through, state.progress) = (through.or(state.copied_through.take()), self.meter.progress);
+            has_advanced = true;
+        }
+        if has_advanced {
+            self.migration.save().await?;
+            crash_point("chunk-copied");
+        }
+        Ok(())
+    }
+}
+
+impl Migration<'_> {
+    pub async fn copy(&mut self, crew: &mut Crew<'_>) -> Outcome<()> {
+        let (mut chunks, mut meter) =
+            (Chunks::after(self.state.copied_through.clone()), Meter::new("copying", self.state.progress));
+        let copier = crew.backlog.copier;
+        while !chunks.are_all_cut() {
+            self.yield_to_load(crew).await?;
+            self.catch_up(crew).await?;
+            let (backlog, open) = (&mut crew.backlog, BTreeMap::new());
+            let copying = Copying {
+                migration: self,
+                backlog,
+                chunks: &mut chunks,
+                meter: &mut meter,
+                open,
+                began: Instant::now(),
+            };
+            let shared = Mutex::new(copying);
+            try_join_all(crew.pairs.iter_mut().map(|pair| Copying::work(&shared, copier, pair))).await?;
+        }
+        self.state.progress.total_rows = meter.progress.rows;
+        meter.finish();
+        Ok(())
+    }
+
+    pub async fn catch_up(&mut self, crew: &mut Crew<'_>) -> Outcome<()> {
+        self.round(crew).await?;
+        while !crew.backlog.is_current || crew.backlog.has_suspects() {
+            self.round(crew).await?;
+        }
+        Ok(())
+    }
+
+    /// A row that differs with no change under way is copied again. But there should be none, and whatever caused it
+    /// may have spoilt rows that had passed, so only a pass that finds none counts.
+    pub async fn verify(&mut self, crew: &mut Crew<'_>) -> Outcome<()> {
+        for _ in 0..VERIFICATIONS_MAX {
+            self.state.progress = Progress { total_rows: self.state.progress.total_rows, ..Progress::default() };
+            self.enter(Step::Verifying).await?;
+            let strays = crew.backlog.strays;
+            let is_whole = self.verify_once(crew).await?;
+            // The second round judges the rows that the first could not mend.
+            self.catch_up(crew).await?;
+            self.catch_up(crew).await?;
+            let strays = if crew.backlog.audit.is_some() { 0 } else { crew.backlog.strays - strays };
+            if is_whole && strays == 0 {
+                return Ok(());
+            }
+            tracing::warn!("{strays} rows differed and were copied again; verifying once more");
+        }
+        Err(Halt::Doomed(Fault::stop(
+            format!("rows of {} keep changing unseen", self.names.table),
+            "stop the writes that have `sql_log_bin = 0` or fire no triggers, and run the migration again",
+        )))
+    }
+
+    /// False if it found more suspects than it could list.
+    async fn verify_once(&mut self, crew: &mut Crew<'_>) -> Outcome<bool> {
+        let comparison = &crew.backlog.copier.plan.comparison;
+        let (chunks, mut meter) =
+            (Mutex::new(Chunks::whole(comparison.is_ordered)), Meter::new("verifying", self.state.progress));
+        let mut is_whole = true;
+        while !chunks.lock().await.are_all_cut() {
+            self.yield_to_load(crew).await?;
+            self.catch_up(crew).await?;
+            let sum_up = async |pair: &mut Pair| {
+                let Some(chunk) = chunks.lock().await.next(&mut pair.source, &comparison.sources[0]).await? else {
+                    return Ok(None);
+                };
+                let began = Instant::now();
+                pair.freeze().await?;
+                let sums = pair.sums(comparison, Scope::range(&chunk.range)).await?;
+                let time = began.elapsed();
+                chunks.lock().await.took(&chunk, time);
+                Ok::<_, Fault>(Some((chunk, sums)))
+            };
+            let summed = try_join_all(crew.pairs.iter_mut().map(|pair| sum_up(pair))).await?;
+
+            // What is heard now includes every change that the frozen sums have seen.
+            if summed.iter().flatten().any(|(_, sums)| sums[0] != sums[1]) {
+                crew.backlog.listen(&mut self.pair).await?;
+            }
+            let unsettled = &crew.backlog.unsettled();
+            let frozen = crew.pairs.iter_mut().zip(&summed).filter_map(|(pair, summed)| Some((pair, summed.as_ref()?)));
+            let searches = frozen.map(|(pair, (chunk, sums))| async move {
+                let suspects = pair.suspects(comparison, &chunk.range, *sums, unsettled).await?;
+                pair.thaw().await.map(|()| suspects)
+            });
+            for suspects in try_join_all(searches).await? {
+                is_whole &= suspects.is_whole;
+                crew.backlog.suspect(suspects.keys);
+            }
+            meter.add(summed.iter().flatten().map(|(_, sums)| sums[0].rows).sum());
+            self.state.progress = meter.progress;
+            crash_point("chunk-verified");
+        }
+        meter.finish();
+        Ok(is_whole)
+    }
+}
