@@ -1,8 +1,8 @@
-//! Shows changes travelling from one private server to another, then cleans up.
+//! Shows changes travelling from one private server to another, and a conflict between two sites, then cleans up.
 
 use std::{fs, process::ExitCode};
 
-use integration::{DATABASE, Flavor, PATIENCE, Pipeline, Program, SYNC, Server, TOPIC, run};
+use integration::{DATABASE, Flavor, PATIENCE, Pipeline, Program, SYNC, Server, Sites, TOPIC, run};
 use serde_json::json;
 
 const SUBSCRIPTION: &str = "demo";
@@ -17,6 +17,10 @@ COMMIT;
 ALTER TABLE item ADD stock INT NOT NULL DEFAULT 10;
 DELETE FROM item WHERE id = 2;";
 const CHANGE_WHILE_DOWN: &str = "UPDATE item SET stock = stock - 1 WHERE id = 4;";
+const CONFLICT: [&str; 2] = [
+    "/* at a */ UPDATE item SET price = 8.00 WHERE id = 3;",
+    "/* at b */ UPDATE item SET price = 7.00 WHERE id = 3; INSERT INTO item VALUES (4, 'crab', 12.00);",
+];
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -27,14 +31,14 @@ async fn main() -> ExitCode {
             println!("\nInterrupted. The servers are stopped and their files removed.");
             ExitCode::from(130)
         }
-        () = demo() => {
+        () = async { one_way().await; two_sites().await } => {
             println!("\nThe servers are stopped and their files removed.");
             ExitCode::SUCCESS
         }
     }
 }
 
-async fn demo() {
+async fn one_way() {
     let flavor = Flavor::preferred();
     step(1, &format!("Start two private {flavor} servers, and give the source some rows"));
     let mut pipeline = Pipeline::new(flavor, &[]).await;
@@ -75,6 +79,27 @@ async fn demo() {
     step(7, &format!("After `otter wait {SYNC}` the target equals the source, byte for byte"));
     show_items(&pipeline.target).await;
     show(&format!("\n$ otter status\n{}", pipeline.suite.run(Program::Otter, &["status"]).await.success()));
+}
+
+async fn two_sites() {
+    step(8, "Start anew with two sites that both take writes, `a` before `b`");
+    let mut sites = Sites::<2>::new(Flavor::preferred(), &[]).await;
+    sites.servers[0].script(DATABASE, EXISTING_ROWS).await;
+    sites.start().await;
+    show(&format!("[syncs.{SYNC}]\nsites = [\"a\", \"b\"]"));
+
+    step(9, "While the link is down, both change row 3");
+    sites.suite.run(Program::Otter, &["pause", SYNC]).await.success();
+    for (server, statements) in sites.servers.iter().zip(CONFLICT) {
+        write(server, statements).await;
+    }
+    sites.suite.run(Program::Otter, &["resume", SYNC]).await.success();
+    sites.assert_converge().await;
+
+    step(10, "Both end with a's price and b's new row, and the write that lost is kept");
+    show_items(&sites.servers[1]).await;
+    let conflicts = sites.suite.run(Program::Otter, &["conflicts", SYNC]).await.success();
+    show(&format!("\n$ otter conflicts {SYNC}\n{conflicts}"));
 }
 
 fn step(number: u8, title: &str) {

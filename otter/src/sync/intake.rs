@@ -52,8 +52,8 @@ pub enum Turn {
     Idle {
         has_read_much: bool,
     },
-    /// It is time to use the connections that must stay open.
-    KeepAlive,
+    /// It is time to use the connections that must stay open, and to look again for triggers, which no event announces.
+    Upkeep,
 }
 
 /// A stretch of the topic to apply.
@@ -113,7 +113,7 @@ impl Intake {
         if now >= self.rest_at {
             self.rest_at = now + REST_AFTER;
             lanes.rest();
-            return Ok(Turn::KeepAlive);
+            return Ok(Turn::Upkeep);
         }
         if now >= self.tick_at && is_idle {
             let has_read_much = self.bytes_since_mark >= UNMARKED_BYTES_MAX;

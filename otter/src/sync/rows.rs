@@ -54,6 +54,8 @@ pub struct Run<'a> {
     pieces: Vec<Piece<'a>>,
     /// That of the transaction being read.
     pub next_origin: &'a str,
+    /// Notes to pass on to the next site down.
+    pub relayed: Vec<&'a [u8]>,
 }
 
 #[inline]
@@ -165,7 +167,9 @@ impl Session<'_> {
         if is_down && self.sync.onward().is_some() {
             let written = pieces.iter().filter(|piece| piece.source != Source::Snapshot);
             let notes = sites::touches(written.map(|piece| (&*piece.table, piece.rows)))?;
-            notes.iter().for_each(|note| group.add_statement(self.marks.note(NoteLane::Transaction, note)));
+            for note in notes.iter().map(Vec::as_slice).chain(run.relayed.drain(..)) {
+                group.add_statement(self.marks.note(NoteLane::Transaction, note));
+            }
         }
         self.state.take_statements(&self.marks).into_iter().for_each(|statement| group.add_statement(statement));
         let opens_or_closes = if commits { self.lanes.is_open() } else { !self.lanes.is_open() && !self.is_echo };

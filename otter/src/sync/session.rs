@@ -9,7 +9,7 @@ use cdc_mysql::Connection;
 use cdc_program::{Fault, Result};
 
 use super::{
-    BrokerLink, Caution, Note,
+    BrokerLink, Caution,
     intake::{Intake, Stretch, Turn},
     rows::{Run, Source, TargetTables, schema_of},
     sites, start_stream,
@@ -57,7 +57,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self, Failure> {
         let name = &sync.sync;
         let mut connection = target::connect_to_primary(&config.server(&sync.to)?.urls).await?;
-        let (marks, mut cursor) = Marks::take_over_hop(&mut connection, sync).await?;
+        let (marks, mut cursor) = Marks::take_over(&mut connection, sync).await?;
         let mut state = State::read(marks.load_state(&mut connection).await?)?;
 
         let recopy = controls.recopy.as_ref().filter(|recopy| state.link.last_recopy != Some(recopy.id));
@@ -120,7 +120,10 @@ impl<'a> Session<'a> {
         loop {
             match self.intake.turn(self.link, &mut self.lanes).await? {
                 Turn::Apply(stretch) => self.apply(&stretch).await?,
-                Turn::KeepAlive => self.connection.execute("DO 0").await.map(drop)?,
+                Turn::Upkeep => {
+                    self.targets.clear();
+                    self.connection.execute("DO 0").await?;
+                }
                 Turn::Idle { has_read_much: true } if self.marked < self.intake.next.offset => {
                     self.commit(self.intake.next, Vec::new()).await?
                 }
@@ -155,8 +158,8 @@ impl<'a> Session<'a> {
                     Entry::Commit if self.caution.is_searching && offset <= self.caution.until => {
                         self.submit(&mut run, header.cursor_at(offset), true).await?;
                     }
-                    Entry::Mark { note, .. } if self.is_echo => {
-                        Box::pin(self.heed(Note::decode(note)?, &mut run, header, offset)).await?
+                    Entry::Mark { note, .. } if self.reverse.is_some() && !note.is_empty() => {
+                        Box::pin(self.heed(note, &mut run, header, offset)).await?
                     }
                     Entry::Commit | Entry::Mark { .. } => {}
                     Entry::Rows(_) if self.is_echo => {}

@@ -98,24 +98,16 @@ pub fn hold_back(link: &str) -> Statement {
 
 impl Marks {
     /// Fences every other writer of this link. Returns how far it has been applied.
-    pub async fn take_over(connection: &mut Connection, link: &str, lanes: usize) -> Result<(Self, Option<Cursor>)> {
-        Self::claim(connection, Self::new(link, "", false), lanes).await
-    }
-
-    pub async fn take_over_hop(connection: &mut Connection, hop: &Hop) -> Result<(Self, Option<Cursor>)> {
-        Self::claim(connection, Self::new(&hop.name, &hop.from, hop.role != Role::OneWay), hop.connections).await
-    }
-
-    fn new(link: &str, origin: &str, carries_notes: bool) -> Self {
-        Self { link: quote_text(link), epoch: fastrand::u64(..), origin: origin.to_owned(), carries_notes }
-    }
-
-    async fn claim(connection: &mut Connection, marks: Self, lanes: usize) -> Result<(Self, Option<Cursor>)> {
+    pub async fn take_over(connection: &mut Connection, hop: &Hop) -> Result<(Self, Option<Cursor>)> {
         ensure_tables(connection, &TABLES).await?;
+        let (origin, carries_notes) = (hop.from.clone(), hop.role != Role::OneWay);
+        let marks = Self { link: quote_text(&hop.name), epoch: fastrand::u64(..), origin, carries_notes };
         let Self { link, epoch, .. } = &marks;
         let note_lanes = (NoteLane::Guest as usize..=NoteLane::Heartbeat as usize).filter(|_| marks.carries_notes);
-        let rows: Vec<_> =
-            (0..lanes).chain(note_lanes).map(|lane| format!("({link}, {lane}, {VERSION}, {epoch})")).collect();
+        let rows: Vec<_> = (0..hop.connections)
+            .chain(note_lanes)
+            .map(|lane| format!("({link}, {lane}, {VERSION}, {epoch})"))
+            .collect();
         let claim = format!(
             "BEGIN; UPDATE {DATABASE}.marks SET epoch = {epoch} WHERE link = {link}; \
              INSERT INTO {DATABASE}.marks (link, lane, version, epoch) VALUES {} ON DUPLICATE KEY UPDATE epoch = {epoch}",

@@ -104,15 +104,20 @@ pub fn touches<'a>(changes: impl Iterator<Item = (&'a TargetTable, Rows<'a>)>) -
 }
 
 impl Session<'_> {
-    /// Acts on a note of the reverse hop.
+    /// Acts on a note in the high site's topic.
     pub(in crate::sync) async fn heed<'a>(
         &mut self,
-        note: Option<Note<'a>>,
+        note: &'a [u8],
         run: &mut Run<'a>,
         header: &Header,
         offset: u64,
     ) -> Result<(), Failure> {
-        match note {
+        match Note::decode(note)? {
+            Some(Note::Touches(keys)) if self.sync.onward().is_some() => {
+                let schema = self.schemas.get(keys.schema, |schema| schema)?;
+                run.relayed.extend(self.sync.tables.covers(&schema.name).then_some(note));
+            }
+            _ if !self.is_echo => {}
             Some(Note::Realigns(versions)) => {
                 let schema = self.schemas.get(versions.schema, |schema| schema)?;
                 for rows in versions.as_changes().into_iter().filter(|rows| rows.count > 0) {

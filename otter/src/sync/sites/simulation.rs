@@ -155,6 +155,7 @@ impl World {
                 );
             }
             out.news.extend(&transaction.news);
+            out.touches.extend(&transaction.touches);
         }
         let old = low.rows.clone();
         low.rows
@@ -164,7 +165,7 @@ impl World {
         let come = low.rows.iter().filter(|(key, row)| old.get(key) != Some(row));
         let changes = gone.map(|(key, _)| (Some(*key), None)).chain(come.map(|(key, row)| (None, Some((*key, *row)))));
         out.units = vec![changes.map(|(from, to)| Change { id: 0, from, to }).collect()];
-        out.touches = nets.into_keys().collect();
+        out.touches.extend(nets.into_keys());
         if !out.touches.is_empty() {
             low.heard.extend(&out.news);
             low.log.push(out);

@@ -68,6 +68,8 @@ pub struct Unseen {
     /// Oldest first.
     runs: Vec<Run>,
     store: Option<sled::Db>,
+    /// What the runs say of some rows.
+    fetched: HashMap<RowId, Option<u64>>,
     /// A dropped database is a table without a name.
     tables: HashMap<TableName, TableEvents>,
     /// No question is asked about an earlier offset.
@@ -79,12 +81,13 @@ pub struct Unseen {
 
 impl Unseen {
     pub fn new(floor: u64, rows_in_memory_max: usize) -> Self {
-        let (recent, tables) = Default::default();
+        let (recent, fetched, tables) = Default::default();
         Self {
             recent,
             rows_in_memory_max,
             runs: Vec::new(),
             store: None,
+            fetched,
             tables,
             floor,
             changes_end: 0,
@@ -130,6 +133,17 @@ impl Unseen {
 
     pub fn is_contested(&self, row: RowId, seen: u64) -> Result<bool> {
         Ok(self.is_on_its_way(row, seen)? || (self.touches_end > seen && self.is_noted_since(row.touch(), seen)?))
+    }
+
+    /// Reads what was spilled of these rows ahead of time, so that no row is locked meanwhile.
+    pub fn fetch(&mut self, rows: impl Iterator<Item = RowId>) -> Result<()> {
+        self.fetched.clear();
+        for row in rows.filter(|_| !self.runs.is_empty()).flat_map(|row| [row, row.touch()]) {
+            if !self.fetched.contains_key(&row) {
+                self.fetched.insert(row, self.find_spilled(row)?);
+            }
+        }
+        Ok(())
     }
 
     pub fn floor(&self) -> u64 {
@@ -178,20 +192,18 @@ impl Unseen {
         let newest = rows.iter().map(|(_, offset)| *offset).max().unwrap_or_default();
         self.runs.push(Run { blocks, filter, newest });
         self.recent.clear();
+        self.fetched.clear();
         Ok(())
     }
 
     #[inline]
     fn is_noted_since(&self, row: RowId, seen: u64) -> Result<bool> {
-        if let Some(offset) = self.recent.get(&row) {
-            return Ok(*offset >= seen);
-        }
-        for run in self.runs.iter().rev().take_while(|run| run.newest >= seen) {
-            if let Some(offset) = run.find(row).map_err(no_room)? {
-                return Ok(offset >= seen);
-            }
-        }
-        Ok(false)
+        let known = self.recent.get(&row).copied().map(Some).or_else(|| self.fetched.get(&row).copied());
+        Ok(known.map_or_else(|| self.find_spilled(row), Ok)?.is_some_and(|offset| offset >= seen))
+    }
+
+    fn find_spilled(&self, row: RowId) -> Result<Option<u64>> {
+        self.runs.iter().rev().find_map(|run| run.find(row).transpose()).transpose().map_err(no_room)
     }
 }
 
@@ -228,6 +240,9 @@ mod tests {
             plain.insert(row, offset);
             if offset % 5000 == 0 {
                 unseen.forget_before(offset / 2).unwrap();
+            }
+            if offset % 1000 == 0 {
+                unseen.fetch(rows[..2000].iter().copied()).unwrap();
             }
             let (asked, seen) = (rows[rng.usize(..rows.len())], rng.u64(unseen.floor()..=offset));
             assert_eq!(unseen.is_contested(asked, seen).unwrap(), plain.get(&asked).is_some_and(|at| *at >= seen));

@@ -110,7 +110,7 @@ impl<'a> Ascent<'a> {
     ) -> Result<Self, Failure> {
         let mut connection = target::connect_to_primary(&config.server(&hop.to)?.urls).await?;
         Fault::combine(preflight::wrong_settings(&mut connection, &hop.to).await?)?;
-        let (marks, cursor) = Marks::take_over_hop(&mut connection, hop).await?;
+        let (marks, cursor) = Marks::take_over(&mut connection, hop).await?;
         let log = Log::open(&mut connection, hop).await?;
         let saved = State::read(marks.load_state(&mut connection).await?)?;
         let recopy = controls.recopy.as_ref().map(|recopy| recopy.id);
@@ -196,7 +196,8 @@ impl<'a> Ascent<'a> {
                 Turn::Idle { has_read_much } if has_read_much || self.state.has_changes() => {
                     self.submit(Group::default(), self.intake.next, true, None).await?;
                 }
-                Turn::KeepAlive => {
+                Turn::Upkeep => {
+                    self.tables.clear();
                     self.connection.execute("DO 0").await?;
                     self.heart.connection.lock().await.execute("DO 0").await?;
                 }
@@ -221,6 +222,7 @@ impl<'a> Ascent<'a> {
         let (end, commits) =
             obstacle.as_ref().map_or((stretch.end, stretch.ends_in_gap), |(before, _)| (*before, true));
         let docket = self.docket(&runs, skipped).await?;
+        self.heart.knowledge.unseen().fetch(docket.claims.iter().flat_map(|claim| claim.rows))?;
         let is_part = self.lanes.is_open() || (!commits && docket.has_writes());
         let is_plain = || {
             let mut round = Round::new(&docket.claims);

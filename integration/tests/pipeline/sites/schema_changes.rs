@@ -1,0 +1,124 @@
+//! DDL flows down from the first site while all sites write.
+
+use std::time::Duration;
+
+use integration::{Flavor, SYNC, Sites, inserts, until};
+use mysql_async::prelude::Queryable;
+
+use super::{assert_counters_lost_nothing, create_people, fight, losses, otter, rows};
+use crate::{flavors, sources::assert_mentions};
+
+/// A table, the DDL at `a`, what `b` writes before it has seen that, the table and its rows at the end, and why each
+/// write of `b` loses.
+type Case = (&'static str, &'static str, &'static str, &'static str, &'static [&'static str]);
+
+const WRITES: &str = "UPDATE t SET n = 2 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (3, 'b', 2)";
+const REPLACED: &[&str] = &["replaced"; 3];
+#[rustfmt::skip]
+const CASES: [Case; 8] = [
+    ("added", "ALTER TABLE t ADD m INT DEFAULT 7 AFTER id; ALTER TABLE t ALTER m SET DEFAULT 8", "added", "1 7 x 2, 3 7 b 2", &[]),
+    ("renamed_column", "ALTER TABLE t CHANGE n m DECIMAL(5,1), DROP email, MODIFY id BIGINT", "renamed_column", "1 2.0, 3 2.0", &[]),
+    ("contested", "ALTER TABLE t ADD m INT; UPDATE t SET m = 1 WHERE id = 1", "contested", "1 x 0 1, 3 b 2 NULL", &["changed"]),
+    ("recreated", "CREATE TABLE IF NOT EXISTS t (id INT PRIMARY KEY)", "recreated", "1 x 2, 3 b 2", &[]),
+    ("emptied", "TRUNCATE t ", "emptied", "", REPLACED),
+    ("moved", "RENAME TABLE t TO shop.moved_on", "moved_on", "1 x 0, 2 y 0", REPLACED),
+    ("rekeyed", "ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, n)", "rekeyed", "1 x 0, 2 y 0", REPLACED),
+    ("dropped", "DROP TABLE t ; CREATE TABLE t (word CHAR(3) PRIMARY KEY)", "dropped", "", REPLACED),
+];
+
+#[tokio::test]
+async fn writes_that_cross_ddl_are_kept_or_logged() {
+    for flavor in flavors() {
+        let mut sites = Sites::<2>::new(flavor, &[]).await;
+        create_people(&sites.servers[0], CASES.iter().map(|case| case.0).chain(["hot", "own"])).await;
+        sites.start().await;
+        otter(&sites.suite, &["pause", SYNC]).await;
+        for (table, ddl, ..) in CASES {
+            for (server, sql) in sites.servers.iter().zip([ddl, WRITES]) {
+                server.sql(&sql.replace(" t ", &format!(" shop.{table} "))).await;
+            }
+        }
+        otter(&sites.suite, &["resume", SYNC]).await;
+        sites.assert_converge().await;
+        let log = losses(&sites.suite, &[]).await;
+        for (table, _, home, end, reasons) in CASES {
+            assert_eq!(rows(&sites.servers[0], home).await, end, "{table}");
+            let logged: Vec<_> = log.iter().filter(|loss| loss["table"] == table).map(|loss| &loss["reason"]).collect();
+            assert_eq!(logged, reasons, "{table}");
+        }
+        alters_under_writes_lose_no_uncontested_row(&mut sites).await;
+        ddl_at_the_lower_site_stops_only_its_way_up(&mut sites).await;
+    }
+}
+
+async fn alters_under_writes_lose_no_uncontested_row(sites: &mut Sites<2>) {
+    let loads = [fight(&sites.servers[0], 1, 0).await, fight(&sites.servers[1], 2, 1).await];
+    for alter in ["ADD at DATETIME(6) DEFAULT NOW(6) FIRST", "MODIFY n BIGINT NOT NULL, ADD INDEX (n)", "DROP at"] {
+        sites.servers[0].sql(&format!("ALTER TABLE shop.own {alter}; ALTER TABLE shop.hot {alter}")).await;
+        loads[1][1].advance(30).await;
+    }
+    for load in loads.into_iter().flatten() {
+        load.stop().await;
+    }
+    sites.assert_converge().await;
+    assert_counters_lost_nothing(&sites.suite, &sites.servers[0], 2).await;
+}
+
+async fn ddl_at_the_lower_site_stops_only_its_way_up(sites: &mut Sites<2>) {
+    let [a, b] = &sites.servers;
+    b.sql(
+        "USE shop; CREATE TABLE IF NOT EXISTS added (n INT); UPDATE added SET n = 5 WHERE id = 1; ALTER TABLE recreated ADD extra INT; \
+         UPDATE recreated SET n = 6, extra = 1 WHERE id = 1",
+    )
+    .await;
+    let said = ["from b to a", "ALTER TABLE recreated ADD extra INT", "only down from `a`", "otter skip"];
+    assert_mentions(&sites.suite.try_wait(SYNC).await.unwrap_err(), &said);
+    assert_eq!(sites.suite.status(SYNC).await["state"], "stopped");
+    a.sql("UPDATE shop.added SET n = 1 WHERE id = 3").await;
+    until("the other direction goes on", async || rows(b, "added").await == rows(a, "added").await).await;
+
+    b.sql("ALTER TABLE shop.recreated DROP extra").await;
+    otter(&sites.suite, &["skip", SYNC]).await;
+    assert_mentions(&sites.suite.try_wait(SYNC).await.unwrap_err(), &["DROP extra"]);
+    otter(&sites.suite, &["skip", SYNC]).await;
+    sites.assert_converge().await;
+    assert_eq!(rows(&sites.servers[0], "recreated").await, "1 x 6, 3 b 2");
+}
+
+#[tokio::test]
+async fn copies_under_writes_at_both_sites_converge() {
+    let mut sites = Sites::<2>::new(Flavor::preferred(), &[]).await;
+    create_people(&sites.servers[0], ["hot", "own"]).await;
+    sites.servers[0].sql(&inserts("shop.hot", 8000, "n + 100, NULL, n")).await;
+    let high = fight(&sites.servers[0], 1, 0).await;
+    let mut low = sites.servers[1].connect().await;
+    let write_below = async {
+        for turn in 0_u64.. {
+            let id = turn * 7919 % 8100;
+            let write = match turn % 3 {
+                0 => format!("UPDATE shop.hot SET n = n + 1 WHERE id = {id}"),
+                1 => format!("DELETE FROM shop.hot WHERE id = {id}"),
+                _ => format!("INSERT INTO shop.hot VALUES ({id} * 2, NULL, -1)"),
+            };
+            // The table is missing for a moment, and the key may be taken.
+            let _ = low.query_drop(write).await;
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    let copy_thrice = async {
+        sites.start().await;
+        for tables in [&["--tables", "shop.hot"][..], &[]] {
+            otter(&sites.suite, &[&["recopy", SYNC], tables].concat()).await;
+            sites.suite.wait(SYNC).await;
+        }
+    };
+    tokio::select! {
+        () = write_below => {}
+        () = copy_thrice => {}
+    }
+    for load in high {
+        load.stop().await;
+    }
+    low.disconnect().await.expect("its last write has ended");
+    sites.assert_converge().await;
+}
