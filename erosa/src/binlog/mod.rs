@@ -19,6 +19,8 @@ pub enum Unreadable {
     Checksum,
     #[error("the event has a malformed {0}")]
     Malformed(&'static str),
+    #[error("a row has an ENUM or SET member that its definition lacks")]
+    UnknownMember,
     #[error("erosa cannot read {0}")]
     Unsupported(String),
 }

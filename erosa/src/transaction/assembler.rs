@@ -1,26 +1,20 @@
 //! Gathers the events of each transaction.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io::Write,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use cdc_change::Rows;
 use serde::{Deserialize, Serialize};
 
-use super::{Current, Obstacle, Spool, marks};
+use super::{Current, Obstacle, Spool};
 use crate::{
     binlog::{
-        Position, Unreadable,
+        Position,
         bytes::Bytes,
         event::kind,
         gtid::{GtidSet, Opening},
         query::read_xa_prepare,
-        rows::RowsEvent,
         stream::Event,
-        table_map::split_id,
     },
-    schema::{History, versions},
+    schema::History,
     source::Place,
     value::Scratch,
 };
@@ -60,7 +54,7 @@ pub struct Assembler {
     /// If `began` is known only by its GTIDs: a position after all of them.
     settles_at: Option<Position>,
     is_past_beginning: bool,
-    scratch: Scratch,
+    pub(super) scratch: Scratch,
 }
 
 impl Assembler {
@@ -237,64 +231,6 @@ impl Assembler {
         // A transaction that a crash cut off at the end of a file was rolled back.
         self.is_open = false;
         self.file = (event.file.to_owned(), created_s);
-        Ok(())
-    }
-
-    #[inline]
-    fn rows(&mut self, event: &Event<'_>) -> Result<(), Obstacle> {
-        let (rows, current) = (RowsEvent::read(event)?, &mut self.current);
-        if rows.is_none() && !matches!(event.header.kind, kind::TABLE_MAP | kind::XID | kind::XA_PREPARE) {
-            return match event.header.kind {
-                _ if event.header.is_ignorable() => Ok(()),
-                kind::MARIADB_START_ENCRYPTION => {
-                    Err(Unreadable::Unsupported("an encrypted file, only its server".into()).into())
-                }
-                other => Err(Unreadable::Unsupported(format!("events of type {other}")).into()),
-            };
-        }
-        if !self.is_open {
-            return Err(Obstacle::malformed("place: it is outside any transaction, as when reading starts inside one"));
-        }
-        if current.is_replayed && (!current.is_xa || current.obstacle.is_some()) {
-            return Ok(());
-        }
-        let Some(rows) = rows else {
-            let (id, map) = split_id(event.body)?;
-            let table = match marks::bind(map, event.format.mariadb)? {
-                None => self.history.bind(map, event.format.mariadb)?,
-                marks => marks,
-            };
-            current.maps.push((id, table));
-            return Ok(());
-        };
-        let ends_statement = rows.ends_statement;
-        match current.maps.iter().rfind(|(id, _)| *id == rows.table_id) {
-            Some((_, Some(table))) if table.is_versioned => {
-                let (op, cascades, mut bytes) = (rows.op, rows.cascades, Vec::new());
-                let count = rows.decode(&table.readers, &mut self.scratch, &mut bytes)?;
-                let decoded = Rows { schema: 0, op, cascades, count, bytes: &bytes };
-                for (op, change) in versions::current_changes(decoded, table.schema.columns.len()) {
-                    current
-                        .spool
-                        .add_rows(table, op, cascades, |out| out.write_all(&change).map(|()| 1))
-                        .map_err(Obstacle::spool)?;
-                }
-                current.spool.spill_if_large().map_err(Obstacle::spool)?;
-            }
-            Some((_, Some(table))) => {
-                current.spool.add_rows(table, rows.op, rows.cascades, |out| match marks::are_in(table) {
-                    true => current.author.take_marks(rows, table, &mut self.scratch, out),
-                    false => rows.decode(&table.readers, &mut self.scratch, out),
-                })?;
-                current.spool.spill_if_large().map_err(Obstacle::spool)?;
-            }
-            Some((_, None)) => {}
-            None if rows.only_ends_statement() => {}
-            None => return Err(Obstacle::malformed("table id: no table map has it")),
-        }
-        if ends_statement {
-            current.maps.clear();
-        }
         Ok(())
     }
 

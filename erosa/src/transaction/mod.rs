@@ -7,6 +7,7 @@
 
 mod assembler;
 mod marks;
+mod rows;
 mod spool;
 mod statements;
 

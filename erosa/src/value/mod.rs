@@ -60,11 +60,7 @@ pub fn member_number(kind: &ColumnKind, number: u64) -> Parsed<u64> {
         ColumnKind::Set { labels } if !labels.is_empty() => 64 - number.leading_zeros() as usize > labels.len(),
         _ => false,
     };
-    if is_past {
-        Err(Unreadable::Malformed("ENUM or SET value: it names a member that the table does not have"))
-    } else {
-        Ok(number)
-    }
+    if is_past { Err(Unreadable::UnknownMember) } else { Ok(number) }
 }
 
 /// Appends exactly `width` digits.

@@ -5,6 +5,7 @@ mod latency;
 mod measure;
 mod memory;
 mod read;
+mod sites;
 mod workload;
 
 use clap::{Parser, ValueEnum};
@@ -26,6 +27,8 @@ enum Benchmark {
     Latency,
     /// Peak memory through one huge transaction
     Memory,
+    /// Low-to-high apply beside one-way apply, commit to visible at the other site, and memory after an outage
+    Sites,
 }
 
 /// Measures the suite beside its peers, on the first flavor of CDC_FLAVORS
@@ -93,6 +96,7 @@ async fn main() {
             Benchmark::Copy => apply::first_copy(bench).await,
             Benchmark::CopyTiny => apply::first_copy_of_tiny_tables(bench).await,
             Benchmark::Latency => latency::commit_to_subscriber(bench).await,
+            Benchmark::Sites => sites::all(bench).await,
             Benchmark::Memory => memory::huge_transaction(bench).await,
         }
     }

@@ -3,7 +3,7 @@
 use integration::{DATABASE, Flavor, Program, Server, Suite, TOPIC, config};
 use serde_json::json;
 
-use super::{assert_mentions, erosa_fails, published, rows};
+use super::{assert_mentions, capture, erosa_fails, published, rows};
 use crate::{flavors, shop};
 
 /// A broker for a topic that starts before a row of `shop.t (id, a, b)`, which `alter` and another row follow.
@@ -73,4 +73,20 @@ async fn an_assumed_text_column_takes_the_character_set_of_its_database() {
         suite.start(Program::Erosa).await;
         assert_eq!(rows(&published(&mut suite, "shop.t", 1).await), [json!({"id": 1, "name": "河流"})]);
     }
+}
+
+#[tokio::test]
+async fn a_label_that_was_added_without_logging_stops_capture_until_it_is_assumed() {
+    let server = shop(Flavor::preferred(), &[]).await;
+    server.sql("CREATE TABLE shop.t (id INT PRIMARY KEY, e ENUM('a'))").await;
+    let mut suite = capture(&config::source(&server.url(), DATABASE)).await;
+    server.sql("INSERT INTO shop.t VALUES (1, 'a')").await;
+    published(&mut suite, "shop.t", 1).await;
+    suite.kill(Program::Erosa);
+    server.sql("SET sql_log_bin = 0; ALTER TABLE shop.t MODIFY e ENUM('a', 'b')").await;
+    server.sql("INSERT INTO shop.t VALUES (2, 'b')").await;
+    assert_stops(&mut suite).await;
+    assume(&suite, &[]).await;
+    suite.start(Program::Erosa).await;
+    assert_eq!(rows(&published(&mut suite, "shop.t", 2).await)[1]["e"], "b");
 }
