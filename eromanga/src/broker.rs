@@ -1,84 +1,127 @@
-//! The data folder: its topics and subscriptions.
+//! The topics and subscriptions, for one term.
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard, atomic::Ordering},
 };
 
-use cdc_change::Cursor;
 use cdc_config::Config;
-use cdc_program::{Fault, Result};
+use cdc_program::Result;
 
 use crate::{
-    record,
-    subscription::{Definition, Store, Subscription},
+    access::Access,
+    backend::{LogName, Storage},
+    log::{Log, Place},
+    push,
+    records::Records,
+    retention,
+    subscription::{Definition, Roster, Subscription},
+    term::{Term, to_the_end},
     topic::Topic,
 };
 
+/// Of the newest batches of all topics together.
+const RECENT_BYTES: usize = 8 << 20;
+
 pub struct Broker {
+    pub config: Arc<Config>,
+    pub access: Access,
+    pub term: Term,
+    pub nats: Option<async_nats::Client>,
     pub topics: BTreeMap<String, Arc<Topic>>,
+    pub roster: Arc<Roster>,
     subscriptions: Mutex<BTreeMap<String, Arc<Subscription>>>,
-    store: Arc<Store>,
-    _lock: File,
 }
 
 impl Broker {
-    pub fn open(config: &Config) -> Result<Self> {
-        let folder = &config.broker.data_dir;
-        record::create_folder(folder)?;
-        let lock = File::create(folder.join("lock")).map_err(record::disk_fault(folder))?;
-        lock.try_lock().map_err(|error| {
-            let fix = "stop the other eromanga, or give this one another `data_dir`";
-            Fault::reconfigure(format!("{} is in use: {error}", folder.display()), fix)
-        })?;
-
-        record::create_folder(&folder.join("topics"))?;
-        let mut topics = BTreeMap::new();
-        for name in config.topics().filter(|name| config.broker_url(name).is_same_as(&config.broker.url)) {
-            topics.insert(name.clone(), Arc::new(Topic::open(name, &folder.join("topics").join(name))?));
+    pub async fn open(
+        config: &Arc<Config>,
+        storage: &Arc<Storage>,
+        nats: Option<async_nats::Client>,
+        term: Term,
+    ) -> Result<Arc<Self>> {
+        let records = Records::open(storage).await?;
+        let names: Vec<_> =
+            config.topics().filter(|name| config.broker_url(name).is_same_as(&config.broker.url)).collect();
+        let (segment_bytes, mut topics) =
+            (config.broker.retention_size / retention::SEGMENTS_PER_LIMIT, BTreeMap::new());
+        for &name in &names {
+            let log = Log::open(storage, LogName::Topic(name), segment_bytes, RECENT_BYTES / names.len()).await?;
+            topics.insert(name.clone(), Arc::new(Topic::new(name, log)));
         }
-        let store = Arc::new(Store::open(folder)?);
-        let mut subscriptions = BTreeMap::new();
-        for (name, stored) in store.load()? {
-            match topics.get(&stored.definition.topic) {
-                Some(topic) => {
-                    drop(subscriptions.insert(name.clone(), Subscription::new(name, stored, topic, &store)?))
-                }
+        let (access, roster) = (Access::new(&config.broker), Roster::new(records));
+        let subscriptions = Mutex::default();
+        let broker = Arc::new(Self { config: config.clone(), access, term, nats, topics, roster, subscriptions });
+        for (name, stored) in broker.roster.load()? {
+            match broker.topics.get(&stored.definition.topic) {
+                Some(topic) => drop(broker.add(Subscription::new(name, stored, topic, &broker.roster)?)),
                 None => tracing::warn!("subscription `{name}` waits for its topic `{}`", stored.definition.topic),
             }
         }
-        Ok(Self { topics, subscriptions: Mutex::new(subscriptions), store, _lock: lock })
+        broker.term.spawn(broker.roster.records.clone().keep_up());
+        broker.term.spawn(retention::sweep(broker.clone()));
+        Ok(broker)
+    }
+
+    pub fn settings(&self) -> &cdc_config::Broker {
+        &self.config.broker
     }
 
     pub fn subscription(&self, name: &str) -> Option<Arc<Subscription>> {
-        self.subscriptions.lock().expect("no holder panics").get(name).cloned()
+        self.by_name().get(name).cloned()
     }
 
     pub fn subscriptions(&self) -> Vec<Arc<Subscription>> {
-        self.subscriptions.lock().expect("no holder panics").values().cloned().collect()
+        self.by_name().values().cloned().collect()
     }
 
     /// Creates a subscription at `from`, or returns the one of this name as it is. True if it is new.
-    pub fn subscribe(&self, name: &str, definition: Definition, from: Cursor) -> Result<(Arc<Subscription>, bool)> {
+    /// `creator` is the name of the token, unless that is an admin's.
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        name: &str,
+        definition: Definition,
+        from: Place,
+        creator: Option<String>,
+    ) -> Result<(Arc<Subscription>, bool)> {
         cdc_config::check_name(name)?;
-        let mut subscriptions = self.subscriptions.lock().expect("no holder panics");
-        if let Some(existing) = subscriptions.get(name) {
-            return Ok((existing.clone(), false));
-        }
-        let topic = &self.topics[&definition.topic];
-        let stored = self.store.create(name, definition, from)?;
-        let subscription = Subscription::new(name.to_owned(), stored, topic, &self.store)?;
-        subscriptions.insert(name.to_owned(), subscription.clone());
-        Ok((subscription, true))
+        let (broker, name) = (self.clone(), name.to_owned());
+        to_the_end(async move {
+            let _editing = broker.roster.editing.lock().await;
+            if let Some(existing) = broker.subscription(&name) {
+                return Ok((existing, false));
+            }
+            let topic = &broker.topics[&definition.topic];
+            let stored = broker.roster.create(&name, definition, topic, from, creator).await?;
+            Ok((broker.add(Subscription::new(name, stored, topic, &broker.roster)?), true))
+        })
+        .await
     }
 
-    pub fn unsubscribe(&self, name: &str) -> Result<()> {
-        let mut subscriptions = self.subscriptions.lock().expect("no holder panics");
-        if let Some(subscription) = subscriptions.get(name) {
-            subscription.delete()?;
-            subscriptions.remove(name);
-        }
-        Ok(())
+    /// False if there is no such subscription, not even one that waits for its topic.
+    pub async fn unsubscribe(self: &Arc<Self>, name: String) -> Result<bool> {
+        let broker = self.clone();
+        to_the_end(async move {
+            let _editing = broker.roster.editing.lock().await;
+            let existed = broker.roster.delete(&name).await?;
+            let removed = broker.by_name().remove(&name);
+            if let Some(subscription) = removed {
+                broker.roster.count.fetch_sub(1, Ordering::Relaxed);
+                subscription.end();
+            }
+            Ok(existed)
+        })
+        .await
+    }
+
+    fn add(self: &Arc<Self>, subscription: Arc<Subscription>) -> Arc<Subscription> {
+        self.by_name().insert(subscription.name.clone(), subscription.clone());
+        self.roster.count.fetch_add(1, Ordering::Relaxed);
+        self.term.spawn(push::serve(self.clone(), subscription.clone()));
+        subscription
+    }
+
+    fn by_name(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Subscription>>> {
+        self.subscriptions.lock().expect("no holder panics")
     }
 }

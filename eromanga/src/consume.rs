@@ -1,25 +1,21 @@
 //! The broker's side of otter's link: whole batches one way, progress the other.
 
-use std::pin::pin;
+use std::{pin::pin, sync::Arc};
 
-use cdc_change::Cursor;
 use cdc_link::{Frame, FromConsumer, Link, ToConsumer};
 use cdc_program::Result;
 use futures_util::future::Either;
 
-use crate::{
-    log::{Place, Reader},
-    subscription::Subscription,
-};
+use crate::{log::Reader, subscription::Subscription};
 
 type ConsumerLink = Link<FromConsumer, ToConsumer>;
 
-pub async fn serve(subscription: &Subscription, mut link: ConsumerLink) {
-    let mut controls = subscription.controls.subscribe();
-    link.send(&ToConsumer::Opened(controls.borrow_and_update().clone()));
+pub async fn serve(subscription: &Arc<Subscription>, mut link: ConsumerLink) {
+    let controls = subscription.stored().controls.clone();
+    link.send(&ToConsumer::Opened(controls.clone()));
     let outcome = tokio::select! {
         biased;
-        _ = controls.changed() => Err(cdc_link::controls_changed()),
+        () = subscription.until(|stored| stored.controls != controls) => Err(cdc_link::controls_changed()),
         outcome = exchange(subscription, &mut link) => outcome,
     };
     if let Err(fault) = outcome {
@@ -28,7 +24,7 @@ pub async fn serve(subscription: &Subscription, mut link: ConsumerLink) {
 }
 
 /// Ends well when the consumer goes away.
-async fn exchange(subscription: &Subscription, link: &mut ConsumerLink) -> Result<()> {
+async fn exchange(subscription: &Arc<Subscription>, link: &mut ConsumerLink) -> Result<()> {
     let log = &subscription.topic.log;
     let mut sending = pin!(Either::Left(std::future::pending()));
     loop {
@@ -38,7 +34,7 @@ async fn exchange(subscription: &Subscription, link: &mut ConsumerLink) -> Resul
         };
         match frame {
             Ok(Frame::Message(FromConsumer::Start(from))) => {
-                let from: Cursor = log.find(from.map_or(Place::Latest, Place::Cursor)).await?;
+                let from = subscription.start_link(from).await?;
                 link.send(&ToConsumer::Started(from));
                 let (mut reader, sender) = (Reader::new(log, from), link.batch_sender());
                 sending.set(Either::Right(async move {
@@ -50,10 +46,9 @@ async fn exchange(subscription: &Subscription, link: &mut ConsumerLink) -> Resul
                     }
                 }));
             }
-            Ok(Frame::Message(FromConsumer::Snapshot(request))) => subscription.request_snapshot(request)?,
-            Ok(Frame::Message(FromConsumer::Progress(cursor, report))) => subscription.note_progress(cursor, report)?,
-            // No batch is ever deleted.
-            Ok(Frame::Message(FromConsumer::Hold(_))) => {}
+            Ok(Frame::Message(FromConsumer::Snapshot(request))) => subscription.request_snapshot(request).await?,
+            Ok(Frame::Message(FromConsumer::Progress(cursor, report))) => subscription.note_progress(cursor, report),
+            Ok(Frame::Message(FromConsumer::Hold(cursor))) => subscription.hold(cursor).await?,
             Ok(Frame::Batch(_)) | Err(_) => return Ok(()),
         }
     }

@@ -3,6 +3,7 @@ use std::process::ExitCode;
 use cdc_config::ConfigOption;
 use cdc_link::TailQuery;
 use clap::{Parser, Subcommand};
+use eromanga::commands;
 
 /// The broker: keeps change events durably and serves them to subscribers.
 #[derive(Parser)]
@@ -17,7 +18,28 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the broker
-    Serve,
+    Serve {
+        /// Listen here, whatever the configuration says
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: Option<String>,
+    },
+    /// List the topics, with the size and any error of each
+    Topics {
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the columns and the key of each table in a topic, as JSON lines
+    Schema {
+        /// The name of a server that has `capture`
+        topic: String,
+        /// Only these tables, such as 'shop.order*,shop.item'
+        #[arg(long)]
+        tables: Vec<String>,
+    },
+    /// Create, list and steer subscriptions
+    #[command(alias = "subscriptions")]
+    Subscription(commands::SubscriptionCommand),
     /// Print a topic's events as JSON lines
     Tail {
         /// The name of a server that has `capture`
@@ -40,13 +62,19 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     cdc_program::main(cdc_program::until_signal(async {
-        let config = cli.config.load()?;
+        let mut config = cli.config.load()?;
+        let joined = |tables: Vec<String>| (!tables.is_empty()).then(|| tables.join(","));
         match cli.command {
-            Command::Serve => eromanga::serve(&config).await,
+            Command::Serve { listen } => {
+                config.broker.listen = listen.or(config.broker.listen);
+                eromanga::serve(config).await
+            }
+            Command::Topics { json } => commands::topics(&config, json).await,
+            Command::Schema { topic, tables } => commands::schema(&config, &topic, joined(tables)).await,
+            Command::Subscription(command) => command.run(&config).await,
             Command::Tail { topic, from, format, tables, count } => {
-                let tables = (!tables.is_empty()).then(|| tables.join(","));
-                eromanga::tail(&config, &topic, TailQuery { from: Some(from), tables, format, count, cursors: true })
-                    .await
+                let query = TailQuery { from: Some(from), tables: joined(tables), format, count, cursors: true };
+                commands::tail(&config, &topic, query).await
             }
         }
     }))

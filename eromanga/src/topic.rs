@@ -2,24 +2,31 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    path::Path,
     sync::{Arc, Mutex},
 };
 
 use cdc_change::{Patterns, SnapshotId};
 use cdc_link::{SnapshotJob, TopicStatus};
-use cdc_program::{Fault, Result};
+use cdc_program::Fault;
 use tokio::sync::watch;
 
-use crate::log::{Appender, Log};
+use crate::log::Log;
 
 const BARRIERS_REMEMBERED: usize = 1024;
+
+/// Why erosa is held back, and the subscription that is to blame.
+#[derive(Clone, PartialEq)]
+pub struct Hold {
+    pub subscription: Option<String>,
+    pub fault: Fault,
+}
 
 pub struct Topic {
     pub name: String,
     pub log: Arc<Log>,
     /// Whoever holds it is the publisher.
-    pub appender: Arc<tokio::sync::Mutex<Appender>>,
+    pub publishing: Arc<tokio::sync::Mutex<()>>,
+    pub hold: Mutex<Option<Hold>>,
     pub fault: Mutex<Option<Fault>>,
     pub tables: Mutex<Option<Patterns>>,
     pub snapshots: watch::Sender<BTreeMap<SnapshotId, SnapshotJob>>,
@@ -32,19 +39,19 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn open(name: &str, folder: &Path) -> Result<Self> {
-        let (log, appender) = Log::open(folder)?;
-        Ok(Self {
+    pub fn new(name: &str, log: Arc<Log>) -> Self {
+        Self {
             name: name.to_owned(),
             log,
-            appender: Arc::new(appender.into()),
+            publishing: Arc::default(),
+            hold: Mutex::default(),
             fault: Mutex::default(),
             tables: Mutex::default(),
             snapshots: watch::Sender::default(),
             barrier_asked: watch::Sender::default(),
             barrier_reached: watch::Sender::default(),
             barriers: Mutex::default(),
-        })
+        }
     }
 
     /// An offset after all that the source had committed when `name` was first asked for.
@@ -62,13 +69,21 @@ impl Topic {
         reached.wait_for(|(reached, _)| *reached >= number).await.expect("the topic is held").1
     }
 
+    pub fn hold(&self) -> Option<Hold> {
+        self.hold.lock().expect("no holder panics").clone()
+    }
+
     pub fn status(&self) -> TopicStatus {
+        let (hold, summary) = (self.hold(), self.log.summary());
         TopicStatus {
             topic: self.name.clone(),
-            end: self.log.end().offset,
-            capturing: self.appender.try_lock().is_err(),
+            start: summary.start().offset,
+            end: summary.end.offset,
+            bytes: summary.bytes(),
+            capturing: self.publishing.try_lock().is_err(),
             tables: self.tables.lock().expect("no holder panics").clone(),
-            fault: self.fault.lock().expect("no holder panics").clone(),
+            held_by: hold.as_ref().and_then(|hold| hold.subscription.clone()),
+            fault: hold.map(|hold| hold.fault).or(self.fault.lock().expect("no holder panics").clone()),
         }
     }
 }

@@ -1,5 +1,5 @@
 //! Finds a flavor's programs, and installs them if they are missing: MySQL from conda-forge into the user's cache,
-//! MariaDB from the system's packages.
+//! MariaDB and the other tools from the system's packages.
 
 use std::{
     env,
@@ -100,18 +100,56 @@ fn mariadb_program(mysql_name: &str) -> PathBuf {
 }
 
 fn install_mariadb() {
-    eprintln!("Installing MariaDB from the system's packages");
+    // The core package has no service, and dnf's packages leave theirs disabled.
+    install_packages("mariadb-server-core mariadb-client", "mariadb-server mariadb");
+}
+
+/// A program of a system package, which is installed if the program is missing.
+pub fn from_system(program: &str, package: &str) -> PathBuf {
+    let _lock = lock_cache_entry(package);
+    find(program).unwrap_or_else(|| {
+        install_packages(package, package);
+        find(program).unwrap_or_else(|| panic!("`{package}` has no `{program}`\nfix: put it on the PATH"))
+    })
+}
+
+fn install_packages(for_apt: &str, for_dnf: &str) {
+    let _lock = lock_cache_entry("system-packages");
+    eprintln!("Installing {for_apt} from the system's packages");
     if find("apt-get").is_some() {
-        // The core package has no service, and `--no-remove` spares a MySQL that conflicts with it.
+        // `--no-remove` spares a MySQL that conflicts with MariaDB.
         let install = "DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-remove --no-install-recommends";
         succeed(&mut as_root("apt-get update"));
-        succeed(&mut as_root(&format!("{install} mariadb-server-core mariadb-client")));
+        succeed(&mut as_root(&format!("{install} {for_apt}")));
     } else if find("dnf").is_some() {
-        // These packages leave their service disabled.
-        succeed(&mut as_root("dnf install --assumeyes mariadb-server mariadb"));
+        succeed(&mut as_root(&format!("dnf install --assumeyes {for_dnf}")));
     } else {
-        panic!("no database server is installed\nfix: install MariaDB, micromamba or conda");
+        panic!("neither apt-get nor dnf is here\nfix: install {for_apt} yourself");
     }
+}
+
+/// A Python in the cache that has Canal's client.
+pub fn python_with_canal() -> PathBuf {
+    let (_lock, folder) = (lock_cache_entry("python"), cache_folder().join("python"));
+    let python = folder.join("bin/python");
+    if !folder.join(INSTALLED_MARK).exists() {
+        let system = from_system("python3", "python3");
+        if Command::new(&system).args(["-c", "import ensurepip"]).output().is_ok_and(|output| !output.status.success())
+        {
+            install_packages("python3-venv", "python3-pip");
+        }
+        succeed(Command::new(system).args(["-m", "venv", "--clear"]).arg(&folder));
+        succeed(Command::new(&python).args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "canal-python==0.4",
+            "protobuf==3.20.3",
+        ]));
+        File::create(folder.join(INSTALLED_MARK)).expect("mark the installation as complete");
+    }
+    python
 }
 
 fn as_root(words: &str) -> Command {

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tokio::io::AsyncWriteExt;
 
 use crate::{scratch::LastWill, until, within};
@@ -60,6 +60,12 @@ impl Process {
     pub fn signal(&mut self, signal: Signal) {
         self.assert_running();
         kill_process(Pid::from_child(&self.child), signal).expect("signal a child");
+    }
+
+    /// Sends SIGSTOP, and returns once every thread has stopped.
+    pub fn freeze(&mut self) {
+        self.signal(Signal::STOP);
+        waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).expect("wait for a child to stop");
     }
 
     /// Sends SIGTERM and waits for the exit.

@@ -3,39 +3,58 @@
 use std::sync::Arc;
 
 use axum::{
-    extract::{Request, State},
+    Extension,
+    extract::Request,
     http::{HeaderMap, StatusCode, header, uri::Authority},
     middleware::Next,
     response::Response,
 };
-use subtle::ConstantTimeEq;
 
-use super::{Answer, Refusal};
+use super::{Answer, Refusal, Shared};
+use crate::{access::Grant, door::Peer};
 
-pub async fn admit(State(config): State<Arc<cdc_config::Broker>>, request: Request, next: Next) -> Answer<Response> {
-    check(&config, request.headers())?;
+/// What the request's token may do.
+pub type Caller = Extension<Arc<Grant>>;
+
+pub async fn admit(broker: Shared, mut request: Request, next: Next) -> Answer<Response> {
+    if !broker.access.has_tokens() {
+        keep_pages_out(broker.settings(), request.headers())?;
+    }
+    let credentials = text(request.headers(), "authorization").and_then(|value| value.split_once(' '));
+    let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")).map_or("", |(_, token)| token);
+    let grant = broker.access.grant(token.trim().as_bytes(), <[u8]>::to_vec).ok_or_else(|| {
+        let fix = "send `Authorization: Bearer TOKEN`, or set `token` in [broker] to one that the broker has";
+        Refusal::new(StatusCode::UNAUTHORIZED, "the broker's token is missing or wrong", fix)
+    })?;
+    request.extensions().get::<Peer>().iter().for_each(|peer| peer.seat.keep());
+    request.extensions_mut().insert(grant);
     Ok(next.run(request).await)
 }
 
-fn check(config: &cdc_config::Broker, headers: &HeaderMap) -> Answer<()> {
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    if let Some(token) = &config.token {
-        let given = text(header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
-        if !bool::from(given.as_bytes().ct_eq(token.expose().as_bytes())) {
-            let fix = "send `Authorization: Bearer TOKEN`, or set `token` in [broker] as the broker has it";
-            return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the broker's token is missing or wrong", fix));
-        }
-        return Ok(());
-    }
-    // Without a token, loopback is the only fence, and a web page can reach loopback through the user's browser.
+pub fn require(is_allowed: bool, what: impl std::fmt::Display) -> Answer<()> {
+    let fix = "use a token that has the role, or add it under [broker.tokens]";
+    is_allowed
+        .then_some(())
+        .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, format!("this token may not {what}"), fix))
+}
+
+pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).and_then(|value| value.to_str().ok())
+}
+
+pub fn host(headers: &HeaderMap) -> Option<Authority> {
+    text(headers, "host")?.parse().ok()
+}
+
+/// Without tokens, loopback is the only fence, and a web page can reach loopback through the user's browser.
+fn keep_pages_out(config: &cdc_config::Broker, headers: &HeaderMap) -> Answer<()> {
     let is_ours = |host: &str| {
         let is_address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
         is_address || host == "localhost" || config.url.urls.iter().any(|url| url.host_str() == Some(host))
     };
-    let host = text(header::HOST).and_then(|host| host.parse::<Authority>().ok());
-    let from_a_page = text(header::ORIGIN).is_some()
-        || text(header::HeaderName::from_static("sec-fetch-site")).is_some_and(|site| site != "none");
-    if from_a_page || !host.is_some_and(|host| is_ours(host.host())) {
+    let from_a_page =
+        headers.contains_key(header::ORIGIN) || headers.get("sec-fetch-site").is_some_and(|site| site != "none");
+    if from_a_page || !host(headers).is_some_and(|host| is_ours(&host.host().to_ascii_lowercase())) {
         let error = "a broker without a token answers no web page, and no host name but its own";
         return Err(Refusal::new(StatusCode::FORBIDDEN, error, "use the `url` of [broker], or set its `token`"));
     }

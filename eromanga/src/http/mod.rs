@@ -1,40 +1,57 @@
-//! The routes, and what they share: errors as JSON, and the upgrade to a link.
+//! The routes, and the upgrade to a link.
 
+mod delivery;
+mod extract;
 mod guard;
+mod settings;
+mod sse;
 mod subscriptions;
+mod tail;
 mod topics;
 
-use std::{io, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, Request},
-    http::{StatusCode, header},
+    extract::Request,
+    http::{HeaderValue, StatusCode, header},
     middleware,
     response::{IntoResponse, Response},
     routing::{get, post, put},
-    serve::ListenerExt,
 };
-use cdc_config::Config;
-use cdc_link::{Link, PROTOCOL};
+use cdc_link::{COMPRESSION_HEADER, Link, PROTOCOL};
 use cdc_program::{Fault, Recovery};
-use hyper_util::rt::TokioIo;
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::net::TcpListener;
 
-use crate::broker::Broker;
+use crate::{
+    broker::Broker,
+    door::{Peer, Socket},
+};
 
-const BODY_BYTES_MAX: usize = 1 << 20;
+const HEAD_BYTES_MAX: usize = 64 << 10;
+/// For a request's head, and so also for a connection that is idle between requests.
+const HEAD_WITHIN: Duration = Duration::from_secs(60);
+const OPENAPI: &str = include_str!("../../openapi.json");
 
 type Shared = axum::extract::State<Arc<Broker>>;
 type Answer<T> = Result<T, Refusal>;
 
-pub async fn serve(listener: TcpListener, broker: Arc<Broker>, config: &Config) -> io::Result<()> {
-    let no_route = |status| async move { Refusal::new(status, "the broker has no such route", "see docs/broker.md") };
-    let routes = Router::new()
+pub fn routes(broker: Arc<Broker>) -> Router {
+    let no_route = |status| async move { Refusal::new(status, "the broker has no such route", "see /v1/openapi.json") };
+    Router::new()
+        .route("/v1/openapi.json", get(|| async { ([(header::CONTENT_TYPE, "application/json")], OPENAPI) }))
         .route("/v1/topics", get(topics::list))
         .route("/v1/topics/{topic}", get(topics::status))
-        .route("/v1/topics/{topic}/events", get(topics::events))
+        .route("/v1/topics/{topic}/schema", get(topics::schema))
+        .route("/v1/topics/{topic}/events", get(tail::events))
         .route("/v1/topics/{topic}/barriers/{name}", put(topics::barrier))
         .route("/v1/topics/{topic}/link", get(topics::link))
         .route("/v1/subscriptions", get(subscriptions::list))
@@ -42,17 +59,38 @@ pub async fn serve(listener: TcpListener, broker: Arc<Broker>, config: &Config) 
             "/v1/subscriptions/{name}",
             put(subscriptions::create).get(subscriptions::status).delete(subscriptions::delete),
         )
-        .route("/v1/subscriptions/{name}/events", get(subscriptions::pull))
-        .route("/v1/subscriptions/{name}/ack", post(subscriptions::acknowledge))
+        .route("/v1/subscriptions/{name}/pause", post(subscriptions::pause))
+        .route("/v1/subscriptions/{name}/resume", post(subscriptions::resume))
+        .route("/v1/subscriptions/{name}/seek", post(subscriptions::seek))
+        .route("/v1/subscriptions/{name}/snapshot", post(subscriptions::snapshot))
         .route("/v1/subscriptions/{name}/command", post(subscriptions::command))
-        .route("/v1/subscriptions/{name}/link", get(subscriptions::link))
-        .layer(middleware::from_fn_with_state(Arc::new(config.broker.clone()), guard::admit))
+        .route("/v1/subscriptions/{name}/events", get(delivery::pull))
+        .route("/v1/subscriptions/{name}/stream", get(delivery::stream))
+        .route("/v1/subscriptions/{name}/ack", post(delivery::acknowledge))
+        .route("/v1/subscriptions/{name}/link", get(delivery::link))
+        .layer(middleware::from_fn_with_state(broker.clone(), guard::admit))
         .route("/healthz", get(|| async { "ok\n" }))
         .fallback(move || no_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(move || no_route(StatusCode::METHOD_NOT_ALLOWED))
-        .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
-        .with_state(broker);
-    axum::serve(listener.tap_io(|connection| drop(connection.set_nodelay(true))), routes).await
+        .with_state(broker)
+}
+
+/// Answers one request with 503.
+pub fn refusing(fault: Fault) -> Router {
+    let refuse =
+        move || async move { ([(header::CONNECTION, "close")], Refusal(StatusCode::SERVICE_UNAVAILABLE, fault)) };
+    Router::new().fallback(refuse)
+}
+
+pub async fn serve(socket: Box<dyn Socket>, routes: Router, peer: Option<Peer>) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        peer.iter().for_each(|peer| drop(request.extensions_mut().insert(peer.clone())));
+        routes.call(request)
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(HEAD_BYTES_MAX);
+    let _the_client_has_gone = builder.serve_connection(TokioIo::new(socket), service).with_upgrades().await;
 }
 
 pub struct Refusal(StatusCode, Fault);
@@ -63,7 +101,11 @@ impl Refusal {
     }
 
     fn malformed(cause: impl std::fmt::Display) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, cause.to_string(), "correct the request; docs/broker.md lists its fields")
+        Self::new(StatusCode::BAD_REQUEST, cause.to_string(), "correct the request; /v1/openapi.json lists its fields")
+    }
+
+    fn conflict(error: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, error, fix)
     }
 }
 
@@ -80,61 +122,49 @@ impl From<Fault> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, Json(self.1)).into_response()
+        let challenge = (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (self.0, challenge, Json(self.1)).into_response()
     }
 }
 
-/// A query string, refused in JSON like everything else.
-struct Query<T>(T);
-
-impl<T: DeserializeOwned, S: Sync> axum::extract::FromRequestParts<S> for Query<T> {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut axum::http::request::Parts, _: &S) -> Answer<Self> {
-        axum::extract::Query::try_from_uri(&parts.uri).map(|query| Self(query.0)).map_err(Refusal::malformed)
+/// Refuses a request that is not for a link, before it has any effect.
+fn require_upgrade(request: &Request) -> Answer<()> {
+    if request.headers().get(header::UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
+        let error = format!("this broker speaks {PROTOCOL}");
+        return Err(Refusal::new(StatusCode::UPGRADE_REQUIRED, error, "run the same release of all three programs"));
     }
+    Ok(())
 }
 
-/// A JSON body, whatever its `Content-Type` says, as `curl -d` says something else.
-struct Body<T>(T);
-
-impl<T: DeserializeOwned, S: Send + Sync> axum::extract::FromRequest<S> for Body<T> {
-    type Rejection = Refusal;
-
-    async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        let bytes = bytes::Bytes::from_request(request, state).await.map_err(|rejection| {
-            Refusal::new(rejection.status(), rejection.body_text(), "send a whole body of at most 1 MiB")
-        })?;
-        serde_json::from_slice(&bytes).map(Self).map_err(Refusal::malformed)
-    }
-}
-
-/// Answers 101, then hands the connection to `serve`.
+/// Answers 101, then hands the connection to `serve` for the rest of the term.
 fn upgrade<In, Out, Served>(
+    broker: &Broker,
     request: Request,
     serve: impl FnOnce(Link<In, Out>) -> Served + Send + 'static,
-) -> Answer<Response>
+) -> Response
 where
     In: DeserializeOwned + Send + 'static,
     Out: Serialize,
     Served: Future<Output = ()> + Send,
 {
-    if request.headers().get(header::UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
-        let error = format!("this broker speaks {PROTOCOL}");
-        return Err(Refusal::new(StatusCode::UPGRADE_REQUIRED, error, "run the same release of all three programs"));
-    }
-    tokio::spawn(async move {
+    // Compression only costs time between two programs on one machine, unless a tunnel joins them to another.
+    let peer = request.extensions().get::<Peer>().cloned();
+    let asked_port = guard::host(request.headers()).and_then(|host| host.port_u16());
+    let compresses = asked_port.is_none() || peer.as_ref().and_then(|peer| peer.local_port) != asked_port;
+    broker.term.spawn(async move {
         if let Ok(connection) = hyper::upgrade::on(request).await {
-            serve(Link::new(TokioIo::new(connection), false)).await;
+            serve(Link::new(TokioIo::new(connection), compresses)).await;
         }
+        drop(peer);
     });
-    Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, PROTOCOL)])
-        .into_response())
+    let compression = compresses.then_some([(COMPRESSION_HEADER, HeaderValue::from_static("zstd"))]);
+    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, PROTOCOL)];
+    (StatusCode::SWITCHING_PROTOCOLS, headers, compression, ()).into_response()
 }
 
 /// Takes a lock that a peer which has just gone may hold for a moment longer.
-async fn take_over<T>(lock: &Arc<tokio::sync::Mutex<T>>, held: String) -> Answer<tokio::sync::OwnedMutexGuard<T>> {
-    let taken = tokio::time::timeout(std::time::Duration::from_secs(1), lock.clone().lock_owned()).await;
+async fn take_over(lock: &Arc<tokio::sync::Mutex<()>>, held: String) -> Answer<tokio::sync::OwnedMutexGuard<()>> {
+    let taken = tokio::time::timeout(Duration::from_secs(1), lock.clone().lock_owned()).await;
     let fix = "none if this one is a standby: it takes over when the other stops";
     taken.map_err(|_| Refusal(StatusCode::CONFLICT, Fault::retry(held, fix)))
 }

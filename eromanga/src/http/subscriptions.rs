@@ -1,109 +1,109 @@
-//! `/v1/subscriptions`
+//! `/v1/subscriptions`: creating, showing and steering them.
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
-    extract::{Path, Request},
-    http::{StatusCode, header},
+    http::StatusCode,
     response::{IntoResponse, Response},
 };
 use cdc_change::Patterns;
-use cdc_format::Format;
 use cdc_link::{Command, SubscriptionStatus};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Answer, Body, Query, Refusal, Shared, take_over, topics, upgrade};
+use super::{
+    Answer, Refusal, Shared,
+    extract::{Body, Path, Query},
+    guard::{Caller, require},
+    settings::{self, Settings},
+    topics,
+};
 use crate::{
+    access::Grant,
     broker::Broker,
-    consume,
     log::Place,
-    subscription::{Definition, Subscription},
+    subscription::{Definition, Destination, Subscription},
 };
 
-const EVENTS_DEFAULT: u64 = 1000;
-const EVENTS_MAX: u64 = 100_000;
-const WAIT_MAX: Duration = Duration::from_secs(300);
-const ACK_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
-const ACK_TIMEOUT_MAX: Duration = Duration::from_secs(3600);
 const SETTLE_WAIT: Duration = Duration::from_secs(2);
+const OTTERS_PREFIX: &str = "otter.";
 
-fn find(broker: &Broker, name: &str) -> Answer<Arc<Subscription>> {
-    broker.subscription(name).ok_or_else(|| {
-        let fix = format!("create it with PUT /v1/subscriptions/{name}; otter makes its own when it first runs");
-        Refusal::new(StatusCode::NOT_FOUND, format!("the broker has no subscription `{name}`"), fix)
-    })
+type Status = Answer<Json<SubscriptionStatus>>;
+
+fn absent(name: &str) -> Refusal {
+    let fix = format!("create it with PUT /v1/subscriptions/{name}; otter makes its own when it first runs");
+    Refusal::new(StatusCode::NOT_FOUND, format!("the broker has no subscription `{name}`"), fix)
 }
 
-fn find_pulled(broker: &Broker, name: &str) -> Answer<Arc<Subscription>> {
-    let subscription = find(broker, name)?;
-    if subscription.linked {
-        return Err(Refusal::new(StatusCode::CONFLICT, format!("`{name}` belongs to otter"), "create one of your own"));
+pub fn find(broker: &Broker, caller: &Grant, name: &str) -> Answer<Arc<Subscription>> {
+    let subscription = broker.subscription(name).ok_or_else(|| absent(name))?;
+    require(caller.may_use(&subscription.stored()), format_args!("use subscription `{name}`")).map(|()| subscription)
+}
+
+fn find_to_change(broker: &Broker, caller: &Grant, name: &str) -> Answer<Arc<Subscription>> {
+    let subscription = find(broker, caller, name)?;
+    require(caller.may_change(&subscription.stored()), format_args!("change subscription `{name}`"))
+        .map(|()| subscription)
+}
+
+pub fn require_unlinked(subscription: &Subscription) -> Answer<()> {
+    match subscription.stored().definition.linked {
+        true => Err(Refusal::conflict(format!("`{}` belongs to otter", subscription.name), "use otter's commands")),
+        false => Ok(()),
     }
-    Ok(subscription)
-}
-
-fn duration(field: &str, text: Option<&str>, default: Duration, most: Duration) -> Answer<Duration> {
-    let parsed = text.map_or(Ok(default), humantime::parse_duration).ok().filter(|duration| *duration <= most);
-    let most = humantime::format_duration(most);
-    parsed.ok_or_else(|| {
-        Refusal::malformed(format_args!("`{field}` must be a time such as `500ms` or `30s`, up to {most}"))
-    })
 }
 
 /// A cursor means nothing on another topic, or to another kind of reader.
-fn require_same(subscription: &Subscription, wanted: &Definition) -> Answer<()> {
-    let Subscription { name, topic, linked, .. } = subscription;
-    if topic.name == wanted.topic && *linked == wanted.linked {
+pub fn require_same(subscription: &Subscription, wanted: &Definition) -> Answer<()> {
+    let (Subscription { name, topic, .. }, linked) = (subscription, subscription.stored().definition.linked);
+    if topic.name == wanted.topic && linked == wanted.linked {
         return Ok(());
     }
-    let error =
-        format!("`{name}` exists for {} of topic `{}`", if *linked { "otter" } else { "a subscriber" }, topic.name);
-    Err(Refusal::new(
-        StatusCode::CONFLICT,
-        error,
+    Err(Refusal::conflict(
+        format!("`{name}` exists for {} of topic `{}`", if linked { "otter" } else { "a subscriber" }, topic.name),
         format!("use another name, or DELETE /v1/subscriptions/{name} first"),
     ))
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Creation {
-    topic: String,
-    from: Option<serde_json::Value>,
-    tables: Option<Patterns>,
-    #[serde(default)]
-    format: Format,
-    #[serde(default)]
-    bigint_as_string: bool,
-    #[serde(default)]
-    snapshot: bool,
-    ack_timeout: Option<String>,
-}
-
-pub async fn create(broker: Shared, Path(name): Path<String>, Body(wanted): Body<Creation>) -> Answer<Response> {
-    let topic = topics::find(&broker, &wanted.topic)?;
-    if wanted.tables.as_ref().is_some_and(Patterns::is_empty) {
-        return Err(Refusal::malformed("`tables` is empty; leave it out to get every table"));
+pub async fn create(
+    broker: Shared,
+    caller: Caller,
+    Path(name): Path<String>,
+    Body(wanted): Body<Settings>,
+) -> Answer<Response> {
+    let topic = topics::find_to_read(&broker, &caller, &wanted.topic)?;
+    require(caller.is_admin() || wanted.push.is_none(), "set `push`; only an admin may")?;
+    if name.starts_with(OTTERS_PREFIX) {
+        return Err(Refusal::conflict(
+            format!("names that begin with `{OTTERS_PREFIX}` are otter's"),
+            "use another name",
+        ));
     }
-    let from = match wanted.from {
-        None => Place::Latest,
-        Some(serde_json::Value::String(text)) => text.parse()?,
-        Some(other) => other.to_string().parse()?,
-    };
-    let ack_timeout = duration("ack_timeout", wanted.ack_timeout.as_deref(), ACK_TIMEOUT_DEFAULT, ACK_TIMEOUT_MAX)?;
-    let Creation { tables, format, bigint_as_string, snapshot, .. } = wanted;
-    let ack_timeout_ms = ack_timeout.as_millis() as u64;
-    let definition =
-        Definition { topic: wanted.topic, linked: false, tables, format, bigint_as_string, snapshot, ack_timeout_ms };
-    let (subscription, is_new) = broker.subscribe(&name, definition.clone(), topic.log.find(from).await?)?;
-    require_same(&subscription, &definition)?;
-    subscription.redefine(definition)?;
-    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(subscription.status())).into_response())
+    let from = wanted.from.as_ref().map_or(Ok(Place::Latest), settings::place)?;
+    let old = broker.subscription(&name).map(|old| old.stored());
+    let definition = wanted.define(&broker, &topic, old.as_ref().map(|old| &old.definition))?;
+    let (subscription, is_new) = broker.subscribe(&name, definition.clone(), from, caller.name.clone()).await?;
+    if !is_new {
+        require(caller.may_change(&subscription.stored()), format_args!("change subscription `{name}`"))?;
+        require_same(&subscription, &definition)?;
+        subscription.redefine(definition.clone()).await?;
+    }
+    let mut status = json!(subscription.status().await);
+    if let Some(Destination::Webhook { secret, .. }) = definition.push.map(|push| push.destination) {
+        status["secret"] = secret.into();
+    }
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(status)).into_response())
 }
 
-pub async fn list(broker: Shared) -> Json<Vec<SubscriptionStatus>> {
-    Json(broker.subscriptions().iter().map(|subscription| subscription.status()).collect())
+pub async fn list(broker: Shared, caller: Caller) -> Json<Vec<SubscriptionStatus>> {
+    let mut statuses = Vec::new();
+    for subscription in broker.subscriptions() {
+        if caller.may_use(&subscription.stored()) {
+            statuses.push(subscription.status().await);
+        }
+    }
+    Json(statuses)
 }
 
 #[derive(Deserialize)]
@@ -111,85 +111,74 @@ pub struct StatusQuery {
     settled: Option<u64>,
 }
 
-pub async fn status(broker: Shared, Path(name): Path<String>, Query(query): Query<StatusQuery>) -> Answer<Response> {
-    let subscription = find(&broker, &name)?;
+pub async fn status(
+    broker: Shared,
+    caller: Caller,
+    Path(name): Path<String>,
+    Query(query): Query<StatusQuery>,
+) -> Status {
+    let subscription = find(&broker, &caller, &name)?;
     if let Some(offset) = query.settled {
         let _ = tokio::time::timeout(SETTLE_WAIT, subscription.settled(offset)).await;
     }
-    Ok(Json(subscription.status()).into_response())
+    Ok(Json(subscription.status().await))
 }
 
-pub async fn delete(broker: Shared, Path(name): Path<String>) -> Answer<StatusCode> {
-    broker.unsubscribe(&find(&broker, &name)?.name)?;
-    Ok(StatusCode::NO_CONTENT)
+pub async fn delete(broker: Shared, caller: Caller, Path(name): Path<String>) -> Answer<StatusCode> {
+    // An admin can also delete one that waits for its topic.
+    if !caller.is_admin() {
+        find_to_change(&broker, &caller, &name)?;
+    }
+    if broker.unsubscribe(name.clone()).await? { Ok(StatusCode::NO_CONTENT) } else { Err(absent(&name)) }
+}
+
+pub async fn pause(broker: Shared, caller: Caller, name: Path<String>) -> Status {
+    command(broker, caller, name, Body(Command::Pause)).await
+}
+
+pub async fn resume(broker: Shared, caller: Caller, name: Path<String>) -> Status {
+    command(broker, caller, name, Body(Command::Resume)).await
+}
+
+pub async fn command(broker: Shared, caller: Caller, Path(name): Path<String>, Body(command): Body<Command>) -> Status {
+    let subscription = find_to_change(&broker, &caller, &name)?;
+    if !subscription.stored().definition.linked && !matches!(command, Command::Pause | Command::Resume) {
+        return Err(Refusal::conflict("only otter's subscriptions take this command", "seek, or take a snapshot"));
+    }
+    subscription.command(command).await?;
+    Ok(Json(subscription.status().await))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct PullQuery {
-    max: Option<u64>,
-    wait: Option<String>,
+pub struct Seek {
+    to: Value,
+    #[serde(default)]
+    snapshot: bool,
 }
 
-pub async fn pull(broker: Shared, Path(name): Path<String>, Query(query): Query<PullQuery>) -> Answer<Response> {
-    let most = query.max.unwrap_or(EVENTS_DEFAULT);
-    if !(1..=EVENTS_MAX).contains(&most) {
-        return Err(Refusal::malformed(format_args!("`max` must be from 1 to {EVENTS_MAX}")));
-    }
-    let wait = duration("wait", query.wait.as_deref(), Duration::ZERO, WAIT_MAX)?;
-    let body = find_pulled(&broker, &name)?.pull(most, wait).await?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
-}
-
-#[derive(Deserialize)]
-pub struct Acknowledgement {
-    /// An empty page's token is null, and acknowledging it does nothing.
-    #[serde(deserialize_with = "Option::deserialize")]
-    ack: Option<String>,
-}
-
-pub async fn acknowledge(
-    broker: Shared,
-    Path(name): Path<String>,
-    Body(body): Body<Acknowledgement>,
-) -> Answer<StatusCode> {
-    let subscription = find_pulled(&broker, &name)?;
-    body.ack.map_or(Ok(()), |token| subscription.acknowledge(&token))?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-pub async fn command(broker: Shared, Path(name): Path<String>, Body(command): Body<Command>) -> Answer<Response> {
-    let subscription = find(&broker, &name)?;
-    if !subscription.linked {
-        return Err(Refusal::new(
-            StatusCode::CONFLICT,
-            "only otter's subscriptions take commands",
-            "stop pulling instead",
-        ));
-    }
-    subscription.command(command)?;
-    Ok(Json(subscription.status()).into_response())
+pub async fn seek(broker: Shared, caller: Caller, Path(name): Path<String>, Body(seek): Body<Seek>) -> Status {
+    let subscription = find_to_change(&broker, &caller, &name)?;
+    require_unlinked(&subscription)?;
+    subscription.seek(settings::place(&seek.to)?, seek.snapshot).await?;
+    Ok(Json(subscription.status().await))
 }
 
 #[derive(Deserialize)]
-pub struct LinkQuery {
-    topic: String,
+#[serde(deny_unknown_fields)]
+pub struct Snapshot {
+    tables: Option<Patterns>,
 }
 
-pub async fn link(
+pub async fn snapshot(
     broker: Shared,
+    caller: Caller,
     Path(name): Path<String>,
-    Query(query): Query<LinkQuery>,
-    request: Request,
-) -> Answer<Response> {
-    let topic = topics::find(&broker, &query.topic)?;
-    let definition = Definition { topic: query.topic, linked: true, ..Definition::default() };
-    let (subscription, _) = broker.subscribe(&name, definition.clone(), topic.log.end())?;
-    require_same(&subscription, &definition)?;
-    let reading = take_over(&subscription.reading, format!("another otter reads `{name}`")).await?;
-    subscription.forget_stop();
-    upgrade(request, move |link| async move {
-        consume::serve(&subscription, link).await;
-        drop(reading);
-    })
+    Body(wanted): Body<Snapshot>,
+) -> Status {
+    let subscription = find_to_change(&broker, &caller, &name)?;
+    require_unlinked(&subscription)?;
+    settings::check_tables(wanted.tables.as_ref())?;
+    subscription.snapshot_again(wanted.tables).await?;
+    Ok(Json(subscription.status().await))
 }

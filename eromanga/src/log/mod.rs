@@ -1,49 +1,70 @@
-//! A topic's durable log: a folder of segments, each a run of whole batches.
+//! A durable chain of batches, on either back end.
 //!
-//! Readers and the publisher hear of a batch only after the fsync that covers it, so a crash can lose only batches
-//! that no one has seen. One fsync covers all the batches that were waiting.
-//!
-//! The publisher's state is the fold of the state changes in all batches. Before a segment is begun, the fold so far
-//! is written to `state.json`, so opening a log reads one record and one segment however long the log is.
+//! Readers and the writer hear of a batch only once the back end has made it durable. The writer's state is the fold
+//! of the state changes in all batches. Each segment begins with a checkpoint of that fold, so opening a log reads one
+//! segment however long the log is, and deleting older segments loses no state.
 
-mod appender;
 mod reader;
-mod segment;
+mod summary;
 
 use std::{
     collections::VecDeque,
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
-pub use appender::Appender;
 use cdc_change::{Batch, Cursor};
-use cdc_program::Result;
+use cdc_program::{Fault, Result};
 pub use reader::{Place, Reader};
+pub use summary::Summary;
 use tokio::sync::watch;
 
-/// The newest batches stay in memory for readers that keep up.
-const RECENT_BYTES_MAX: usize = 8 << 20;
+use crate::backend::{Durability, LogName, Opened, ReadLog, Storage, WriteError, WriteLog};
 
-/// The reading side, which any number of tasks share.
+const SMALL_SEGMENT_BYTES: u64 = 1 << 20;
+
 pub struct Log {
-    folder: PathBuf,
-    /// The first offset of each segment, rising. Never empty.
-    segments: Mutex<Vec<u64>>,
+    storage: Arc<Storage>,
+    may_spend_reserve: bool,
+    segment_bytes_max: u64,
+    store: Box<dyn ReadLog>,
+    tail: tokio::sync::Mutex<Tail>,
+    summary: Mutex<Summary>,
     recent: Mutex<Recent>,
     end: watch::Sender<Cursor>,
 }
 
-#[derive(Default)]
+struct Tail {
+    writer: Box<dyn WriteLog>,
+    /// A segment was to begin, and may have.
+    must_begin_segment: bool,
+    checkpoint_bytes: u64,
+}
+
+/// The newest batches stay in memory for readers that keep up.
 struct Recent {
     batches: VecDeque<Batch>,
     bytes: usize,
+    bytes_max: usize,
 }
 
 impl Log {
-    /// Creates the log if the folder is new, and drops a torn tail.
-    pub fn open(folder: &Path) -> Result<(Arc<Self>, Appender)> {
-        appender::recover(folder)
+    pub async fn open(
+        storage: &Arc<Storage>,
+        name: LogName<'_>,
+        segment_bytes: u64,
+        recent_bytes: usize,
+    ) -> Result<Arc<Self>> {
+        let Opened { summary, reader, writer } = storage.backend.open(name).await?;
+        Ok(Arc::new(Self {
+            storage: storage.clone(),
+            may_spend_reserve: name == LogName::Records,
+            segment_bytes_max: segment_bytes.min(storage.backend.segment_bytes_max()),
+            store: reader,
+            tail: Tail { writer, must_begin_segment: false, checkpoint_bytes: 0 }.into(),
+            end: watch::Sender::new(summary.end),
+            summary: summary.into(),
+            recent: Recent { batches: VecDeque::new(), bytes: 0, bytes_max: recent_bytes }.into(),
+        }))
     }
 
     /// Where the durable batches end.
@@ -51,27 +72,104 @@ impl Log {
         *self.end.borrow()
     }
 
-    fn show(&self, batches: Vec<Batch>, end: Cursor) {
-        let mut recent = self.recent.lock().expect("no holder panics");
+    /// Waits until the log holds this offset.
+    pub async fn holds(&self, offset: u64) {
+        self.end.subscribe().wait_for(|end| end.offset > offset).await.expect("the log is held");
+    }
+
+    /// The size at which a segment is closed. The last one can seldom be deleted to make room, so it is kept to a small
+    /// part of the log, however small the disk.
+    pub fn segment_bytes(&self) -> u64 {
+        (self.summary().bytes() / 4).max(SMALL_SEGMENT_BYTES).min(self.segment_bytes_max)
+    }
+
+    pub fn summary(&self) -> MutexGuard<'_, Summary> {
+        self.summary.lock().expect("no holder panics")
+    }
+
+    /// Takes from `batches` those that it has made durable and visible. The future must not be dropped.
+    pub async fn append(&self, batches: &mut Vec<Batch>, durability: Durability) -> Result<(), WriteError> {
+        let mut tail = self.tail.lock().await;
+        let mut end = self.end();
+        for batch in batches.iter() {
+            if batch.header().start != end || batch.state_changes().is_err() {
+                let fix = "run one release of erosa and eromanga";
+                return Err(Fault::retry("a batch does not follow the topic's end", fix).into());
+            }
+            end = batch.header().end();
+        }
+        let outcome = self.write(&mut tail, batches, durability).await;
+        if let Err(WriteError::Full(_)) = outcome {
+            self.storage.spend_reserve().await?;
+            if self.may_spend_reserve {
+                return self.write(&mut tail, batches, durability).await;
+            }
+        }
+        outcome
+    }
+
+    async fn write(&self, tail: &mut Tail, batches: &mut Vec<Batch>, durability: Durability) -> Result<(), WriteError> {
+        if !self.may_spend_reserve {
+            self.storage.keep_reserve().await?;
+        }
+        while !batches.is_empty() {
+            // A large state would else be written more than the batches are.
+            let full_bytes = self.segment_bytes().max(tail.checkpoint_bytes);
+            let is_full = self.summary().last_segment().bytes >= full_bytes;
+            if is_full || tail.must_begin_segment {
+                self.begin_segment(tail).await?;
+            }
+            let count = tail.writer.append(batches, durability).await?;
+            self.show(batches.drain(..count));
+        }
+        Ok(())
+    }
+
+    fn show(&self, batches: impl Iterator<Item = Batch>) {
+        let (mut summary, mut recent) = (self.summary(), self.recent.lock().expect("no holder panics"));
         for batch in batches {
+            summary.take_in(&batch).expect("it was checked before it was written");
             recent.bytes += batch.bytes().len();
             recent.batches.push_back(batch);
         }
-        while recent.bytes > RECENT_BYTES_MAX {
+        while recent.bytes > recent.bytes_max {
             recent.bytes -= recent.batches.pop_front().expect("its bytes are counted").bytes().len();
         }
-        self.end.send_replace(end);
+        self.end.send_replace(summary.end);
+    }
+
+    async fn begin_segment(&self, tail: &mut Tail) -> Result<(), WriteError> {
+        let next = self.summary().clone().with_new_segment();
+        let checkpoint = next.encode();
+        (tail.must_begin_segment, tail.checkpoint_bytes) = (true, checkpoint.len() as u64);
+        tail.writer.begin_segment(next.end.offset, checkpoint).await?;
+        (tail.must_begin_segment, *self.summary()) = (false, next);
+        Ok(())
+    }
+
+    /// Lets the batches so far be trimmed.
+    pub async fn close_segment(&self) -> Result<(), WriteError> {
+        let mut tail = self.tail.lock().await;
+        let is_empty = self.summary().last_segment().bytes == 0;
+        if is_empty { Ok(()) } else { self.begin_segment(&mut tail).await }
+    }
+
+    /// Deletes the segments before the one that starts at `offset`.
+    pub async fn trim(&self, offset: u64) -> Result<()> {
+        let mut tail = self.tail.lock().await;
+        self.summary().forget_before(offset);
+        tail.writer.trim(offset).await
+    }
+
+    /// Fails if another process has opened the log since.
+    pub async fn confirm(&self) -> Result<()> {
+        self.tail.lock().await.writer.confirm().await
     }
 
     fn recent_holding(&self, offset: u64) -> Option<Batch> {
         let batches = &self.recent.lock().expect("no holder panics").batches;
         let index = batches.partition_point(|batch| batch.header().end().offset <= offset);
         batches.get(index).filter(|batch| batch.header().start.offset <= offset).cloned()
-    }
-
-    fn segment_holding(&self, offset: u64) -> u64 {
-        let segments = self.segments.lock().expect("no holder panics");
-        segments[segments.partition_point(|&first| first <= offset).saturating_sub(1)]
     }
 }
 

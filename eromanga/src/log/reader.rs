@@ -2,16 +2,11 @@
 
 use std::{collections::VecDeque, str::FromStr, sync::Arc};
 
-use cdc_change::{Batch, Cursor, Damage, Entry};
-use cdc_program::{Fault, Result};
-use tokio::{sync::watch, task::spawn_blocking};
+use cdc_change::{Batch, Cursor, Entry};
+use cdc_program::{Fault, Recovery, Result};
 
-use super::{
-    Log,
-    segment::{ReadError, Scan},
-};
-
-const READ_AHEAD_BYTES: u64 = 256 << 10;
+use super::Log;
+use crate::backend::{Hint, Wanted};
 
 /// A place in a topic, as a user names it.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,122 +36,152 @@ impl FromStr for Place {
     }
 }
 
-/// A segment, and the start of a batch in it.
-type FilePlace = (u64, u64);
+fn expired(what: impl std::fmt::Display, start: Cursor) -> Fault {
+    Fault::stop(
+        format!("{what} has expired: retention has deleted the topic up to offset {}", start.offset),
+        "seek to `latest` and take a snapshot, or seek to `earliest` and do without the events between",
+    )
+}
 
 impl Log {
-    /// Refuses a cursor that was not read from this very log.
+    /// Refuses a place that has expired, and a cursor that was not read from this very log.
     pub async fn find(self: &Arc<Self>, place: Place) -> Result<Cursor> {
-        let log = self.clone();
-        spawn_blocking(move || log.find_blocking(place)).await.expect("it does not panic")
-    }
-
-    fn find_blocking(&self, place: Place) -> Result<Cursor> {
-        let (first, end) = (self.segment_holding(0), self.end());
-        let at = |offset: u64| match offset == end.offset {
-            true => Ok(end),
-            false => Ok(self.read(offset, None)?.0[0].header().cursor_at(offset)),
-        };
-        let holds = |offset| (first..=end.offset).contains(&offset);
+        let (start, end) = (self.summary().start(), self.end());
         match place {
             Place::Latest => Ok(end),
-            Place::Earliest => at(first),
-            Place::Offset(offset) if holds(offset) => at(offset),
+            Place::Earliest => Ok(start),
+            Place::Offset(offset) if offset <= end.offset => self.cursor_at(offset).await,
             Place::Offset(offset) => Err(Fault::reconfigure(
                 format!("the topic has no offset {offset}"),
-                format!("give one from {first} to {}", end.offset),
+                format!("give one from {} to {}", start.offset, end.offset),
             )),
-            Place::Time(time) => at(self.first_offset_since(time.as_microsecond(), end.offset)?),
-            Place::Cursor(cursor) if holds(cursor.offset) && at(cursor.offset)? == cursor => Ok(cursor),
+            Place::Time(time) => self.first_since(time, end).await,
+            Place::Cursor(cursor) if cursor.offset <= end.offset && self.cursor_at(cursor.offset).await? == cursor => {
+                Ok(cursor)
+            }
             Place::Cursor(cursor) => Err(Fault::stop(
                 format!(
-                    "offset {} was read from a topic that the broker no longer has: its data folder was lost, cut or replaced",
+                    "offset {} was read from a topic that the broker no longer has: its data was lost, cut or replaced",
                     cursor.offset
                 ),
-                "restore the broker's data folder, or start this reader anew with a snapshot",
+                "restore the broker's data, or seek to `latest` and take a snapshot",
             )),
         }
     }
 
-    fn first_offset_since(&self, time_us: i64, end: u64) -> Result<u64> {
-        let segments = self.segments.lock().expect("no holder panics").clone();
-        // Commit times need not rise, as a backlog is published later than an idle position; so look at every header.
-        for segment in segments {
-            let mut scan = Scan::open(&self.folder, segment, 0)?;
-            let ends_search = |header: &cdc_change::Header| header.time_us >= time_us || header.end().offset >= end;
-            while scan.skip_to(ends_search).map_err(|error| scan.fault(error))? {
-                let batch = scan.next().map_err(|error| scan.fault(error))?;
-                for entry in batch.entries() {
-                    let (offset, entry) = entry.map_err(|damage| scan.fault(ReadError::Damage(damage)))?;
+    /// The time of the batch that holds the offset, which is before the end.
+    pub async fn time_us_at(&self, offset: u64) -> Result<i64> {
+        Ok(self.read(offset, None).await?.0[0].header().time_us)
+    }
+
+    async fn cursor_at(&self, offset: u64) -> Result<Cursor> {
+        // A reader may start after damage without reading it.
+        let known = {
+            let summary = self.summary();
+            summary.segments.iter().map(|segment| segment.start).chain([summary.end]).find(|at| at.offset == offset)
+        };
+        match known {
+            Some(cursor) => Ok(cursor),
+            None => Ok(self.read(offset, None).await?.0[0].header().cursor_at(offset)),
+        }
+    }
+
+    /// Commit times need not rise, as a backlog is published later than an idle position; so this is no bisection.
+    async fn first_since(self: &Arc<Self>, time: jiff::Timestamp, end: Cursor) -> Result<Cursor> {
+        let time_us = time.as_microsecond();
+        let stretches: Vec<_> = {
+            let summary = self.summary();
+            if summary.expired_us >= Some(time_us) {
+                return Err(expired(time, summary.start()));
+            }
+            let ends = summary.segments.iter().skip(1).map(|next| next.start).chain([end]);
+            let may_hold = summary.segments.iter().zip(ends).filter(|(segment, _)| segment.newest_us >= time_us);
+            may_hold.map(|(segment, end)| (segment.start, end.offset)).collect()
+        };
+        for (start, stretch_end) in stretches {
+            let mut reader = Reader::new(self, start);
+            while reader.offset() < stretch_end {
+                let batch = reader.next().await?;
+                let entries = batch.entries().take_while(|_| batch.header().time_us >= time_us);
+                for (offset, entry) in entries.flatten() {
                     if matches!(entry, Entry::Begin(transaction) if transaction.time_us >= time_us) {
-                        return Ok(offset.min(end));
+                        return Ok(batch.header().cursor_at(offset));
                     }
-                }
-                if batch.header().end().offset >= end {
-                    return Ok(end);
                 }
             }
         }
         Ok(end)
     }
 
-    /// Some durable batches, of which the first holds `offset`, and the place after them.
-    fn read(&self, offset: u64, hint: Option<FilePlace>) -> Result<(Vec<Batch>, FilePlace)> {
-        let (end, segment) = (self.end().offset, self.segment_holding(offset));
-        let start = hint.filter(|(hinted, _)| *hinted == segment).map_or(0, |(_, position)| position);
-        let mut scan = Scan::open(&self.folder, segment, start)?;
-        scan.skip_to(|header| header.end().offset > offset).map_err(|error| scan.fault(error))?;
-        let (stop, mut batches, mut next) = (scan.position + READ_AHEAD_BYTES, Vec::new(), offset);
-        while batches.is_empty() || (next < end && scan.position < stop && !scan.at_end()) {
-            let batch = match scan.next() {
-                Ok(batch) if batch.header().start.offset <= next => batch,
-                // Whatever precedes damage is served first.
-                _ if !batches.is_empty() => return Ok((batches, (segment, start))),
-                Ok(_) => return Err(scan.fault(ReadError::Damage(Damage::Malformed("first offset")))),
-                Err(error) => return Err(scan.fault(error)),
-            };
-            next = batch.header().end().offset;
-            batches.push(batch);
+    /// Some durable batches, of which the first holds `offset`.
+    async fn read(&self, offset: u64, hint: Option<Hint>) -> Result<(Vec<Batch>, Option<Hint>)> {
+        let bounds = || {
+            let summary = self.summary();
+            let after = summary.segments.partition_point(|segment| segment.start.offset <= offset);
+            let index =
+                after.checked_sub(1).ok_or_else(|| expired(format_args!("offset {offset}"), summary.start()))?;
+            let next = summary.segments.get(after).map_or(summary.end, |next| next.start).offset;
+            Ok::<_, Fault>((
+                Wanted { segment: summary.segments[index].start.offset, offset, end: summary.end.offset },
+                next,
+            ))
+        };
+        let (wanted, next_segment) = bounds()?;
+        if let Some(batch) = self.recent_holding(offset) {
+            return Ok((vec![batch], None));
         }
-        Ok((batches, (segment, scan.position)))
+        self.store.read(wanted, hint).await.or_else(|mut fault| {
+            // Retention may have overtaken the read.
+            bounds()?;
+            if fault.recovery == Recovery::Stop {
+                fault.fix += &format!("; or seek to offset {next_segment}, past the damage, and take a snapshot");
+            }
+            Err(fault)
+        })
     }
 }
 
-/// Follows a log from an offset that [`Log::find`] gave.
+/// Follows a log from a cursor that [`Log::find`] gave.
 pub struct Reader {
     log: Arc<Log>,
-    end: watch::Receiver<Cursor>,
-    offset: u64,
+    at: Cursor,
     ahead: VecDeque<Batch>,
-    hint: Option<FilePlace>,
+    hint: Option<Hint>,
 }
 
 impl Reader {
     pub fn new(log: &Arc<Log>, from: Cursor) -> Self {
-        Self { log: log.clone(), end: log.end.subscribe(), offset: from.offset, ahead: VecDeque::new(), hint: None }
+        Self { log: log.clone(), at: from, ahead: VecDeque::new(), hint: None }
+    }
+
+    /// The first offset that it has not given.
+    pub fn offset(&self) -> u64 {
+        self.at.offset
     }
 
     /// Whether `next` would wait for the publisher.
     pub fn is_at_end(&self) -> bool {
-        self.end.borrow().offset <= self.offset
+        self.log.end().offset <= self.at.offset
+    }
+
+    /// Waits until it is not at the end.
+    pub async fn ready(&self) {
+        self.log.holds(self.at.offset).await;
     }
 
     /// The batch that holds the next offset. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Batch> {
         if self.ahead.is_empty() {
-            let (offset, hint) = (self.offset, self.hint);
-            self.end.wait_for(|end| end.offset > offset).await.expect("the log is held");
-            if let Some(batch) = self.log.recent_holding(offset) {
-                self.ahead.push_back(batch);
-            } else {
-                let log = self.log.clone();
-                let (batches, place) =
-                    spawn_blocking(move || log.read(offset, hint)).await.expect("it does not panic")?;
-                (self.ahead, self.hint) = (batches.into(), Some(place));
-            }
+            self.ready().await;
+            let (batches, hint) = self.log.read(self.at.offset, self.hint).await?;
+            (self.ahead, self.hint) = (batches.into(), hint);
         }
-        let batch = self.ahead.pop_front().expect("a read gives at least one");
-        self.offset = batch.header().end().offset;
-        Ok(batch)
+        let header = *self.ahead[0].header();
+        if header.start.offset > self.at.offset || header.cursor_at(self.at.offset) != self.at {
+            let error = format!("the batch at offset {} does not follow the one before it", self.at.offset);
+            return Err(Fault::stop(error, "restore the broker's data, or seek to `latest` and take a snapshot"));
+        }
+        self.at = header.end();
+        Ok(self.ahead.pop_front().expect("a read gives at least one"))
     }
 }

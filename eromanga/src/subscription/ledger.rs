@@ -39,6 +39,14 @@ impl Ledger {
         self.sent.front().and_then(|page| page.due)
     }
 
+    pub fn pages_out(&self) -> usize {
+        self.sent.len()
+    }
+
+    pub fn has_sent(&self, end: Cursor) -> bool {
+        self.sent.iter().any(|page| page.end == end)
+    }
+
     pub fn rewind(&mut self) {
         self.sent.clear();
     }

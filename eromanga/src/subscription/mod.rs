@@ -1,199 +1,169 @@
 //! A named cursor on a topic.
 
+mod control;
 mod ledger;
+mod linked;
 mod pull;
-mod store;
+mod shares;
+mod status;
+mod stored;
+mod stream;
+mod tap;
+mod token;
 
-use std::{
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
-use cdc_change::{Cursor, SnapshotId};
-use cdc_link::{Command, Controls, Report, SnapshotJob, SnapshotRequest, SubscriptionStatus};
-use cdc_program::Result;
+use cdc_change::Cursor;
+use cdc_link::{Report, SnapshotJob};
+use cdc_program::{Fault, Result};
 use ledger::Ledger;
-pub use store::{Definition, Store, Stored};
+use stored::Position;
+pub use stored::{Definition, Destination, Push, Roster, Stored};
+pub use stream::Stream;
+pub use tap::Encoding;
+use tap::Tap;
+pub use token::Token;
 use tokio::sync::watch;
 
-use crate::topic::Topic;
-
-/// An otter that retries lets go of its link for less than this.
-const BETWEEN_TRIES_MAX: Duration = Duration::from_secs(5);
+use crate::{backend::Durability, topic::Topic};
 
 pub struct Subscription {
     pub name: String,
     pub topic: Arc<Topic>,
-    pub linked: bool,
-    pub controls: watch::Sender<Controls>,
-    /// Held by the otter that reads it, or by the pull that is under way.
-    pub reading: Arc<tokio::sync::Mutex<Option<pull::Pulling>>>,
-    id: u64,
-    /// `None` once it is deleted.
-    stored: Mutex<Option<Stored>>,
-    store: Arc<Store>,
-    ledger: Mutex<Ledger>,
+    /// Held by the otter that reads it.
+    pub linking: Arc<tokio::sync::Mutex<()>>,
+    roster: Arc<Roster>,
+    stored: watch::Sender<Arc<Stored>>,
     progress: watch::Sender<Progress>,
+    /// Held by the pull that is under way.
+    pulling: tokio::sync::Mutex<Tap>,
+    shares: shares::Shares,
+    /// Each reader holds a clone.
+    readers: Arc<()>,
 }
 
-#[derive(Clone)]
 struct Progress {
-    acknowledged: u64,
+    epoch: u32,
+    ledger: Ledger,
+    hold: Option<u64>,
     report: Option<Report>,
     reported_at: Instant,
+    /// Why the last delivery failed.
+    fault: Option<Fault>,
+}
+
+impl Progress {
+    fn position(&self) -> Position {
+        Position { epoch: self.epoch, acknowledged: self.ledger.acknowledged(), hold: self.hold }
+    }
+}
+
+/// What a subscription asks of retention.
+pub struct Need {
+    pub from: u64,
+    pub acknowledged: u64,
 }
 
 impl Subscription {
-    pub fn new(name: String, stored: Stored, topic: &Arc<Topic>, store: &Arc<Store>) -> Result<Arc<Self>> {
-        let cursor = store.cursor(&stored)?;
+    pub fn new(name: String, stored: Stored, topic: &Arc<Topic>, roster: &Arc<Roster>) -> Result<Arc<Self>> {
+        let Position { epoch, acknowledged, hold } = roster.position(&name, &stored)?;
+        let (ledger, reported_at) = (Ledger::new(acknowledged), Instant::now());
         let subscription = Self {
             name,
             topic: topic.clone(),
-            linked: stored.definition.linked,
-            controls: watch::Sender::new(stored.controls.clone()),
-            reading: Arc::default(),
-            id: stored.id,
-            stored: Mutex::new(Some(stored.clone())),
-            store: store.clone(),
-            ledger: Mutex::new(Ledger::new(cursor)),
-            progress: watch::Sender::new(Progress {
-                acknowledged: cursor.offset,
-                report: None,
-                reported_at: Instant::now(),
-            }),
+            linking: Arc::default(),
+            roster: roster.clone(),
+            stored: watch::Sender::new(Arc::new(stored)),
+            progress: watch::Sender::new(Progress { epoch, ledger, hold, report: None, reported_at, fault: None }),
+            pulling: Tap::new(Encoding::Array).into(),
+            shares: shares::Shares::default(),
+            readers: Arc::default(),
         };
-        subscription.offer_snapshot(None, Some(&stored));
+        subscription.offer_snapshot(None, &subscription.stored());
         Ok(Arc::new(subscription))
     }
 
-    pub fn status(&self) -> SubscriptionStatus {
-        let Progress { acknowledged, report, reported_at } = self.progress.borrow().clone();
-        let is_between_tries =
-            matches!(report, Some(Report::Retrying { .. })) && reported_at.elapsed() < BETWEEN_TRIES_MAX;
-        let (paused, connected) = (self.controls.borrow().paused, is_between_tries || self.reading.try_lock().is_err());
-        SubscriptionStatus {
-            name: self.name.clone(),
-            acknowledged,
-            paused,
-            report,
-            connected,
-            topic: self.topic.status(),
+    pub fn stored(&self) -> Arc<Stored> {
+        self.stored.borrow().clone()
+    }
+
+    /// Waits until the settings are such, or the subscription is deleted.
+    pub async fn until(&self, holds: impl Fn(&Arc<Stored>) -> bool) {
+        self.stored
+            .subscribe()
+            .wait_for(|stored| stored.is_deleted || holds(stored))
+            .await
+            .expect("we hold the sender");
+    }
+
+    pub fn acknowledged(&self) -> Cursor {
+        self.progress.borrow().ledger.acknowledged()
+    }
+
+    /// `None` if it may expire, or has: the topic starts at `start`.
+    pub fn need(&self, start: u64) -> Option<Need> {
+        let Position { acknowledged, hold, .. } = self.progress.borrow().position();
+        let from = hold.into_iter().chain([acknowledged.offset]).filter(|offset| *offset >= start).min()?;
+        (!self.stored().definition.may_expire).then_some(Need { from, acknowledged: acknowledged.offset })
+    }
+
+    /// True if it is news.
+    pub fn note_fault(&self, fault: Option<Fault>) -> bool {
+        self.with_progress(|progress| std::mem::replace(&mut progress.fault, fault) != progress.fault)
+    }
+
+    /// After this, the cursor outlives the process.
+    pub async fn keep_cursor(&self) -> Result<()> {
+        Ok(self.roster.records.flush(Durability::Written).await?)
+    }
+
+    fn current(&self) -> Result<Arc<Stored>> {
+        let deleted = || Fault::stop(format!("`{}` was deleted", self.name), "create it again");
+        Some(self.stored()).filter(|stored| !stored.is_deleted).ok_or_else(deleted)
+    }
+
+    /// Waits for the deadline, for other settings than these, or for the topic to hold the offset.
+    async fn wait(&self, stored: &Arc<Stored>, offset: Option<u64>, deadline: tokio::time::Instant) {
+        tokio::select! {
+            () = self.topic.log.holds(offset.unwrap_or(u64::MAX)) => {}
+            () = self.until(|now| !Arc::ptr_eq(now, stored)) => {}
+            () = tokio::time::sleep_until(deadline) => {}
         }
     }
 
-    /// Waits until its otter has applied everything before `offset` and has no copy to make, or has stopped.
-    pub async fn settled(&self, offset: u64) {
-        let is_settled = |progress: &Progress| match progress.report {
-            Some(Report::Following { .. }) => progress.acknowledged >= offset,
-            Some(Report::Stopped { .. }) => self.reading.try_lock().is_err(),
-            _ => false,
-        };
-        self.progress.subscribe().wait_for(is_settled).await.expect("the subscription is held");
+    /// Moves the cursor forward to `end`. False if there was a seek since this epoch.
+    fn advance(&self, epoch: u32, end: Cursor) -> bool {
+        self.with_progress(|progress| (progress.epoch == epoch).then(|| progress.ledger.acknowledge(0, end)).is_some())
     }
 
-    pub fn note_progress(&self, cursor: Option<Cursor>, report: Report) -> Result<()> {
-        // One step, so that no one sees the new cursor beside the old report.
+    fn with_progress<T>(&self, change: impl FnOnce(&mut Progress) -> T) -> T {
+        let mut outcome = None;
         self.progress.send_modify(|progress| {
-            progress.acknowledged = cursor.map_or(progress.acknowledged, |cursor| cursor.offset);
-            (progress.report, progress.reported_at) = (Some(report), Instant::now());
-        });
-        cursor.map_or(Ok(()), |cursor| self.move_cursor(cursor))
-    }
-
-    /// A new otter, or one that was told to go on, may fare better. Only why it retries is worth keeping.
-    pub fn forget_stop(&self) {
-        self.progress
-            .send_modify(|progress| drop(progress.report.take_if(|report| !matches!(report, Report::Retrying { .. }))));
-    }
-
-    fn move_cursor(&self, cursor: Cursor) -> Result<()> {
-        self.progress
-            .send_if_modified(|progress| std::mem::replace(&mut progress.acknowledged, cursor.offset) != cursor.offset);
-        if let Some(Stored { snapshot: Some(request), snapshot_published: false, .. }) = &*self.stored() {
-            self.topic.snapshots.send_if_modified(|jobs| {
-                jobs.get_mut(&request.id).map(|job| job.acknowledged = cursor.offset).is_some()
-            });
-        }
-        self.store.set_cursor(self.id, cursor)
-    }
-
-    pub fn command(&self, command: Command) -> Result<()> {
-        self.update(|Stored { controls, .. }| {
-            controls.paused = command == Command::Pause;
-            controls.resumes += u64::from(!controls.paused);
-            match command {
-                Command::Skip(offset) => drop(controls.skip.insert(offset)),
-                Command::Recopy(recopy) => {
-                    // A sync that starts anew may do so on a new topic, where these offsets are other events'.
-                    controls.skip.retain(|_| recopy.tables.is_some());
-                    controls.recopy = Some(recopy);
+            let before = progress.position();
+            outcome = Some(change(progress));
+            let (position, stored) = (progress.position(), self.stored());
+            if position != before && !stored.is_deleted {
+                self.roster.note_position(&self.name, Some(&position));
+                if let Some(snapshot) = stored.snapshot.as_ref().filter(|snapshot| snapshot.end.is_none()) {
+                    self.topic.snapshots.send_if_modified(|jobs| {
+                        let job = jobs.get_mut(&snapshot.request.id);
+                        job.map(|job| job.acknowledged = position.acknowledged.offset).is_some()
+                    });
                 }
-                Command::Pause | Command::Resume => {}
             }
-        })
-    }
-
-    /// Keeps the cursor. A snapshot is taken if one is newly asked for, or asked for other tables.
-    pub fn redefine(&self, definition: Definition) -> Result<()> {
-        self.update(|stored| {
-            let wants_new = !stored.definition.snapshot || stored.definition.tables != definition.tables;
-            if let Some(request) = definition.snapshot_request().filter(|_| wants_new) {
-                (stored.snapshot, stored.snapshot_published) = (Some(request), false);
-            }
-            stored.definition = definition;
-        })
-    }
-
-    pub fn request_snapshot(&self, request: SnapshotRequest) -> Result<()> {
-        self.update(|stored| {
-            if stored.snapshot.as_ref().is_none_or(|known| known.id != request.id) {
-                (stored.snapshot, stored.snapshot_published) = (Some(request), false);
-            }
-        })
-    }
-
-    pub fn finish_snapshot(&self, id: SnapshotId) -> Result<()> {
-        self.update(|stored| stored.snapshot_published |= stored.snapshot.as_ref().is_some_and(|known| known.id == id))
-    }
-
-    pub fn delete(&self) -> Result<()> {
-        let mut stored = self.stored();
-        self.store.delete(&self.name, self.id)?;
-        self.offer_snapshot(stored.take().as_ref(), None);
-        self.controls.send_modify(|_| {});
-        Ok(())
-    }
-
-    fn stored(&self) -> std::sync::MutexGuard<'_, Option<Stored>> {
-        self.stored.lock().expect("no holder panics")
-    }
-
-    /// Makes a change durable, then lets it take effect.
-    fn update(&self, change: impl FnOnce(&mut Stored)) -> Result<()> {
-        let Some(stored) = &mut *self.stored() else { return Ok(()) };
-        let mut changed = stored.clone();
-        change(&mut changed);
-        if changed != *stored {
-            self.store.save(&self.name, &changed)?;
-            self.offer_snapshot(Some(stored), Some(&changed));
-            if changed.controls != stored.controls {
-                self.controls.send_replace(changed.controls.clone());
-                self.forget_stop();
-            }
-            *stored = changed;
-        }
-        Ok(())
+        });
+        outcome.expect("the closure has run")
     }
 
     /// Keeps the topic's list of unfinished snapshots in step with this subscription.
-    fn offer_snapshot(&self, old: Option<&Stored>, new: Option<&Stored>) {
-        let acknowledged = self.progress.borrow().acknowledged;
+    fn offer_snapshot(&self, old: Option<&Stored>, new: &Stored) {
+        let acknowledged = self.acknowledged().offset;
         self.topic.snapshots.send_modify(|jobs| {
-            if let Some(request) = old.and_then(|old| old.snapshot.as_ref()) {
-                jobs.remove(&request.id);
+            if let Some(snapshot) = old.and_then(|old| old.snapshot.as_ref()) {
+                jobs.remove(&snapshot.request.id);
             }
-            if let Some(request) = new.filter(|new| !new.snapshot_published).and_then(|new| new.snapshot.clone()) {
-                jobs.insert(request.id, SnapshotJob { request, acknowledged });
+            if let Some(snapshot) = new.snapshot.as_ref().filter(|snapshot| snapshot.end.is_none() && !new.is_deleted) {
+                jobs.insert(snapshot.request.id, SnapshotJob { request: snapshot.request.clone(), acknowledged });
             }
         });
     }

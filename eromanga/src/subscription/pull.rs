@@ -2,121 +2,92 @@
 
 use std::time::Duration;
 
-use cdc_change::Cursor;
-use cdc_format::{Limit, Selection, Style};
-use cdc_program::{Fault, Result};
+use cdc_program::{Recovery, Result};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Definition, Ledger, Stored, Subscription};
-use crate::{feed::Feed, log::Place};
+use super::{Subscription, Tap, Token, tap::SCAN_MAX};
+use crate::log::Place;
 
-/// A page stops growing here, whatever number of events was asked for.
-const PAGE_BYTES_MAX: usize = 16 << 20;
-/// How long a pull looks through events that are not for it before it answers with what it has.
-const SCAN_MAX: Duration = Duration::from_secs(1);
+/// With this many pages out, pulls wait for an acknowledgement or a timeout.
+const PAGES_OUT_MAX: usize = 10_000;
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const OPENING: &[u8] = b"{\"events\":[";
 
-/// What is kept from one pull to the next.
-pub struct Pulling {
-    feed: Feed,
-    /// Where the feed's next event is.
-    at: Cursor,
-    definition: Definition,
-}
-
 impl Subscription {
-    /// The body of the answer to a pull.
-    pub async fn pull(&self, most: u64, wait: Duration) -> Result<Vec<u8>> {
-        let deadline = Instant::now() + wait;
-        let mut body = OPENING.to_vec();
-        let mut token = None;
-        if let Ok(mut pulling) = timeout_at(deadline.max(Instant::now() + SCAN_MAX), self.reading.lock()).await {
-            token = self.fill(&mut pulling, &mut body, most, deadline).await.inspect_err(|_| *pulling = None)?;
-        }
+    /// The body of the answer to a pull. A shared subscription's has a `consumer`.
+    pub async fn pull(&self, consumer: Option<&str>, most: u64, wait: Duration) -> Result<Vec<u8>> {
+        let (_reader, deadline, mut body) = (self.readers.clone(), Instant::now() + wait, OPENING.to_vec());
+        let token = match consumer {
+            Some(consumer) => self.fill_share(consumer, &mut body, most, deadline).await?,
+            None => match timeout_at(deadline.max(Instant::now() + SCAN_MAX), self.pulling.lock()).await {
+                Ok(mut tap) => self.fill(&mut tap, &mut body, most, deadline).await?,
+                Err(_) => None,
+            },
+        };
         body.pop_if(|last| *last == b',');
-        body.extend_from_slice(format!("],\"ack\":{}}}", serde_json::json!(token)).as_bytes());
+        let token = serde_json::json!(token.map(|token| token.to_string()));
+        body.extend_from_slice(format!("],\"ack\":{token}}}").as_bytes());
         Ok(body)
     }
 
-    async fn fill(
-        &self,
-        kept: &mut Option<Pulling>,
-        body: &mut Vec<u8>,
-        most: u64,
-        deadline: Instant,
-    ) -> Result<Option<String>> {
-        let scan_deadline = deadline.max(Instant::now() + SCAN_MAX);
+    async fn fill(&self, tap: &mut Tap, body: &mut Vec<u8>, most: u64, deadline: Instant) -> Result<Option<Token>> {
         loop {
-            let (start, due) = self.with_ledger(|ledger| {
+            let stored = self.current()?;
+            let (start, due, has_room) = self.with_progress(|progress| {
+                let ledger = &mut progress.ledger;
                 if ledger.due().is_some_and(|due| due <= Instant::now()) {
                     ledger.rewind();
                 }
-                (ledger.sent_end(), ledger.due())
-            })?;
-            let deleted = || Fault::stop(format!("`{}` was deleted", self.name), "create it again");
-            let stored = self.stored().clone().ok_or_else(deleted)?;
-            // If the last pull was dropped half way, its feed is ahead of the ledger, and is not used again.
-            let pulling = match kept.take().filter(|kept| kept.at == start && kept.definition == stored.definition) {
-                Some(pulling) => kept.insert(pulling),
-                None => kept.insert(self.start_pulling(stored, start).await?),
-            };
-
-            let mut count = 0;
-            loop {
-                let page = pulling.feed.renderer.take(Limit::Events(most - count));
-                body.extend_from_slice(page.json);
-                (count, pulling.at) = (count + page.count, page.end);
-                let is_full = count == most || body.len() >= PAGE_BYTES_MAX;
-                if is_full || pulling.feed.is_at_end() || Instant::now() >= scan_deadline {
-                    break;
+                (ledger.sent_end(), ledger.due(), ledger.pages_out() < PAGES_OUT_MAX)
+            });
+            let (mut awaits, mut wake_at) = (None, due.map_or(deadline, |due| due.min(deadline)));
+            if !has_room {
+                wake_at = wake_at.min(Instant::now() + LOOK_AGAIN_AFTER);
+            } else if !stored.controls.paused {
+                let read = tap.read(self, &stored, start, most, |event| body.extend_from_slice(event.text)).await?;
+                let due =
+                    (read.count > 0).then(|| Instant::now() + Duration::from_millis(stored.definition.ack_timeout_ms));
+                let is_sent = self.with_progress(|progress| {
+                    let still_follows = progress.epoch == stored.epoch && progress.ledger.sent_end() == start;
+                    still_follows.then(|| progress.ledger.send(read.end, due)).is_some()
+                });
+                if !is_sent {
+                    body.truncate(OPENING.len());
+                    continue;
                 }
-                pulling.feed.advance().await?;
-            }
-
-            let (end, ack_timeout) = (pulling.at, Duration::from_millis(pulling.definition.ack_timeout_ms));
-            self.with_ledger(|ledger| ledger.send(end, (count > 0).then(|| Instant::now() + ack_timeout)))?;
-            if count > 0 {
-                return Ok(Some(format!("{:x}.{}.{end}", self.id, start.offset)));
+                if read.count > 0 {
+                    return Ok(Some(Token::Stretch { epoch: stored.epoch, start: start.offset, end: read.end }));
+                }
+                awaits = Some(read.awaits);
             }
             if Instant::now() >= deadline {
                 return Ok(None);
             }
-            timeout_at(due.map_or(deadline, |due| due.min(deadline)), pulling.feed.advance())
-                .await
-                .unwrap_or(Ok(()))?;
+            self.wait(&stored, awaits, wake_at).await;
         }
     }
 
-    async fn start_pulling(&self, stored: Stored, at: Cursor) -> Result<Pulling> {
-        let (definition, log) = (stored.definition, &self.topic.log);
-        let style = Style { format: definition.format, bigint_as_string: definition.bigint_as_string, lines: false };
-        let snapshot = stored.snapshot.map(|request| request.id);
-        let selection = Selection { tables: definition.tables.clone(), snapshot };
-        Ok(Pulling { feed: Feed::new(log, style, selection, log.find(Place::Cursor(at)).await?), at, definition })
-    }
-
-    pub fn acknowledge(&self, token: &str) -> Result<()> {
-        let parse = || {
-            let (start, end) = token.strip_prefix(&format!("{:x}.", self.id))?.split_once('.')?;
-            Some((start.parse::<u64>().ok()?, end.parse::<Cursor>().ok()?))
+    /// False if the page was taken back, so that its events come again or were passed over on purpose.
+    pub async fn acknowledge(&self, token: Token) -> Result<bool> {
+        let counts = match token {
+            Token::Share(page) => self.acknowledge_share(page),
+            Token::Stretch { epoch, .. } if epoch != self.stored().epoch => false,
+            Token::Stretch { epoch, start, end } => {
+                let is_known = {
+                    let ledger = &self.progress.borrow().ledger;
+                    ledger.has_sent(end) || end.offset <= ledger.acknowledged().offset
+                };
+                if !is_known {
+                    let unfit = |fault: cdc_program::Fault| {
+                        if fault.recovery == Recovery::Retry { fault } else { Token::foreign() }
+                    };
+                    self.topic.log.find(Place::Cursor(end)).await.map_err(unfit)?;
+                }
+                self.with_progress(|progress| {
+                    (progress.epoch == epoch).then(|| progress.ledger.acknowledge(start, end)).is_some()
+                })
+            }
         };
-        let (start, end) = parse().filter(|(_, end)| end.offset <= self.topic.log.end().offset).ok_or_else(|| {
-            Fault::reconfigure(
-                "this subscription did not give out that token",
-                "send the `ack` of one of its pages as it is",
-            )
-        })?;
-        self.with_ledger(|ledger| ledger.acknowledge(start, end))?;
-        self.store.flush()
-    }
-
-    fn with_ledger<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> Result<T> {
-        let mut ledger = self.ledger.lock().expect("no holder panics");
-        let before = ledger.acknowledged();
-        let outcome = change(&mut ledger);
-        if ledger.acknowledged() != before {
-            self.move_cursor(ledger.acknowledged())?;
-        }
-        Ok(outcome)
+        self.keep_cursor().await.map(|()| counts)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    pin::pin,
     time::Duration,
 };
 
@@ -24,6 +25,8 @@ pub struct Outlet {
     sender: BatchSender,
     /// Messages that came while only the link's health was of interest.
     unread: VecDeque<ToPublisher>,
+    /// Why the link broke during a flush.
+    failure: Option<Fault>,
     unsaved: BTreeMap<String, Option<String>>,
     /// The end offset of each batch that is not yet durable.
     in_flight: VecDeque<u64>,
@@ -46,6 +49,7 @@ impl Outlet {
             sender: link.batch_sender(),
             link,
             unread: VecDeque::new(),
+            failure: None,
             unsaved: BTreeMap::new(),
             in_flight: VecDeque::new(),
             recorded: checkpoint::decode(&state)?.map(|(resume, _)| resume),
@@ -66,7 +70,10 @@ impl Outlet {
     }
 
     pub fn send(&self, message: &FromPublisher) {
-        self.link.send(message);
+        // A batch before it may not have been sent.
+        if self.failure.is_none() {
+            self.link.send(message);
+        }
     }
 
     /// Whether to close the batch as soon as the source has nothing more ready.
@@ -90,13 +97,23 @@ impl Outlet {
         let state: Vec<_> = std::mem::take(&mut self.unsaved).into_iter().collect();
         let batch = self.batch.finish(fastrand::u64(..), cdc_program::now_us(), &state);
         self.in_flight.push_back(batch.header().end().offset);
-        self.sender.send(&batch).await;
+        let sender = self.sender.clone();
+        let mut sending = pin!(sender.send(&batch));
+        // While the broker holds erosa back, it says why.
+        while self.failure.is_none() {
+            tokio::select! {
+                biased;
+                () = &mut sending => break,
+                frame = self.link.receive() => self.failure = frame.and_then(|frame| self.take(frame)).err(),
+            }
+        }
         // Lets the link's task send it now, as the caller may have much more to do without waiting.
         tokio::task::yield_now().await;
     }
 
     /// The broker's next message. Dropping the future loses nothing.
     pub async fn receive(&mut self) -> Result<Option<ToPublisher>> {
+        self.check_failure()?;
         if self.unread.is_empty() {
             let frame = self.link.receive().await?;
             self.take(frame)?;
@@ -106,6 +123,7 @@ impl Outlet {
 
     /// Fails if the link has broken, so that long work ends early.
     pub fn check_link(&mut self) -> Result<()> {
+        self.check_failure()?;
         while let Some(frame) = self.link.try_receive()? {
             self.take(frame)?;
         }
@@ -113,6 +131,7 @@ impl Outlet {
     }
 
     pub async fn wait_until_durable(&mut self) -> Result<()> {
+        self.check_failure()?;
         while !self.in_flight.is_empty() {
             let frame = self.link.receive().await?;
             self.take(frame)?;
@@ -120,10 +139,17 @@ impl Outlet {
         Ok(())
     }
 
+    fn check_failure(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
     fn take(&mut self, frame: Frame<ToPublisher>) -> Result<()> {
         match frame {
             Frame::Message(ToPublisher::Durable(offset)) => self.in_flight.retain(|&end| end > offset),
             Frame::Message(ToPublisher::Failed(fault)) => return Err(fault.about("the broker")),
+            Frame::Message(ToPublisher::Held(Fault { error, fix, .. })) => {
+                tracing::warn!("the broker holds capture back: {error}\n  fix, if it lasts: {fix}");
+            }
             Frame::Message(message) => {
                 // Each message of these kinds outdates the one before.
                 self.unread.retain(|old| std::mem::discriminant(old) != std::mem::discriminant(&message));

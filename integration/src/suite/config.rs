@@ -7,6 +7,11 @@ pub fn source(url: &str, databases: &str) -> String {
     format!("[servers.{TOPIC}]\nurl = \"{url}\"\ncapture = [\"{databases}.*\"]\n")
 }
 
+/// [`TOPIC`] for a [`crate::Publisher`]. No program that would connect to its server is started.
+pub fn topic_alone() -> String {
+    source("mysql://nobody@127.0.0.1", "shop")
+}
+
 /// A source, a target and a sync between them.
 pub fn one_way(sync: &str, source_url: &str, target_url: &str, databases: &str) -> String {
     let source = source(source_url, databases);

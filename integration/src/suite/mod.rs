@@ -14,13 +14,13 @@ use std::{
     time::Duration,
 };
 
-pub use broker::{Broker, Page};
+pub use broker::{Broker, EventStream, Page};
 pub use program::{Background, Program, json_lines};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
-    Folder, Output, PATIENCE, Port, Process, Server,
+    Folder, Nats, Output, PATIENCE, Port, Process, Server,
     process::{log_tail, read_log},
     run, until,
     wait::POLL_INTERVAL,
@@ -29,11 +29,23 @@ use crate::{
 /// The name of the captured server, and so of its topic.
 pub const TOPIC: &str = "source";
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    Embedded,
+    JetStream,
+}
+
+impl Backend {
+    pub const ALL: [Self; 2] = [Self::Embedded, Self::JetStream];
+}
+
 /// Kills its daemons on drop, and in a failing test first prints the ends of their logs.
 pub struct Suite {
     // Declared first, so that they die before their folder is removed.
     daemons: BTreeMap<Program, Process>,
     pub broker: Broker,
+    /// Its own, if the logs are there.
+    pub nats: Option<Nats>,
     /// How long a sync may take to catch up.
     pub patience: Duration,
     port: Port,
@@ -41,11 +53,18 @@ pub struct Suite {
 }
 
 impl Suite {
-    /// `sections` is all of `cdc.toml` but `[broker]`; see [`config`]. Nothing is started.
+    /// `sections` follows the first keys of `[broker]` in `cdc.toml`; see [`config`]. No program is started.
+    /// With `CDC_BACKEND=nats`, the logs are in JetStream.
     pub fn new(sections: &str) -> Self {
+        let asks_for_nats = std::env::var("CDC_BACKEND").is_ok_and(|name| name == "nats");
+        Self::on(if asks_for_nats { Backend::JetStream } else { Backend::Embedded }, sections)
+    }
+
+    pub fn on(backend: Backend, sections: &str) -> Self {
+        let nats = (backend == Backend::JetStream).then(|| Nats::start(1, ""));
         let port = Port::reserve();
         let broker = Broker::at(port.address());
-        let suite = Self { daemons: BTreeMap::new(), broker, patience: PATIENCE, port, folder: Folder::create() };
+        let suite = Self { daemons: BTreeMap::new(), broker, nats, patience: PATIENCE, port, folder: Folder::create() };
         suite.configure(sections);
         suite
     }
@@ -70,7 +89,8 @@ impl Suite {
 
     /// Rewrites `cdc.toml`, for the programs started from now on.
     pub fn configure(&self, sections: &str) {
-        let text = format!("[broker]\nurl = \"{}\"\ndata_dir = \"data\"\n\n{sections}", self.broker.url());
+        let nats = self.nats.as_ref().map(Nats::key).unwrap_or_default();
+        let text = format!("[broker]\nurl = \"{}\"\ndata_dir = \"data\"\n{nats}\n{sections}", self.broker.url());
         fs::write(self.config_path(), text).expect("write cdc.toml");
     }
 

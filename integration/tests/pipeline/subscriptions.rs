@@ -61,7 +61,7 @@ async fn commit_is_true_on_the_last_event_that_a_filtered_subscriber_gets() {
     let (server, suite) = captured_shop(Flavor::preferred()).await;
     suite.subscribe("s", "shop.item").await;
     // Enough unwanted rows follow the last wanted one to end the transaction in a later batch.
-    let long_tail = inserts("shop.note", 10_000, "RPAD('', 1000, MD5(n))");
+    let long_tail = inserts("shop.note", 10_000, "RPAD('', 1000, SHA2(n, 256))");
     let transactions = format!(
         "USE shop; CREATE TABLE note (body TEXT);
          BEGIN; INSERT INTO item VALUES (1, 1), (2, 1); INSERT INTO note VALUES ('a'); COMMIT;

@@ -1,16 +1,21 @@
 //! Change events as JSON. It is made only here, at the edge, for the subscriber that asks.
 
+mod backlog;
 mod canal;
+mod canal_entries;
 mod debezium;
 mod image;
 mod maxwell;
 mod native;
 mod renderer;
+mod selection;
 mod text;
 mod value;
 
+pub use backlog::{Event, Limit, Page};
 use cdc_change::{Damage, Ddl, DdlEffect, RowChange, TableName, TableSchema, Transaction};
-pub use renderer::{Limit, Page, Renderer, Selection};
+pub use renderer::Renderer;
+pub use selection::{Operation, Route, Selection, TableTest, keep_columns};
 use serde::{Deserialize, Serialize};
 pub use text::{is_plain_ascii, quoted};
 pub use value::describe_row;
@@ -58,6 +63,14 @@ enum Notice<'a> {
     SnapshotEnd,
 }
 
+/// Changes or rows that the subscriber will not get.
+struct Loss<'a> {
+    offset: u64,
+    time_us: i64,
+    op: &'a str,
+    reason: &'a str,
+}
+
 /// The database of a statement, and the first table that it names.
 fn subject(effect: &DdlEffect) -> (&str, Option<&str>) {
     match effect.tables().first() {
@@ -67,7 +80,7 @@ fn subject(effect: &DdlEffect) -> (&str, Option<&str>) {
 }
 
 /// One format. It writes each event as any number of JSON documents, each followed by [`Style::separator`].
-trait Writer: Send + 'static {
+trait Writer: Send + Sync + 'static {
     /// What can be worked out once for all rows of a table.
     type Table: Send + Sync;
 
@@ -82,6 +95,11 @@ trait Writer: Send + 'static {
     fn row(&mut self, out: &mut Vec<u8>, offset: u64, table: &Self::Table, change: RowChange) -> Result<(), Damage>;
 
     fn notice(&mut self, out: &mut Vec<u8>, offset: u64, notice: Notice<'_>);
+
+    /// No other JSON format can say this, and silence would hide it, so all get the native event.
+    fn loss(&mut self, out: &mut Vec<u8>, style: Style, Loss { offset, time_us, op, reason }: Loss<'_>) {
+        native::Native::new(style).loss(out, offset, time_us, op, reason);
+    }
 
     /// The event at the end of `out` has turned out to be the last of its transaction.
     fn mark_commit(&mut self, _out: &mut Vec<u8>) {}

@@ -19,6 +19,8 @@ pub enum ToPublisher {
     Snapshots(Vec<SnapshotJob>),
     /// Answer once all that the source has committed by now is published.
     Barrier(u64),
+    /// The broker takes no more batches for now, and why.
+    Held(Fault),
     Failed(Fault),
 }
 
@@ -125,12 +127,17 @@ pub enum Report {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TopicStatus {
     pub topic: String,
+    /// The oldest offset that it still holds.
+    pub start: u64,
     /// The offset that the next event will get.
     pub end: u64,
+    pub bytes: u64,
     /// Whether an erosa is connected.
     pub capturing: bool,
     /// The `capture` setting of the last erosa that connected.
     pub tables: Option<Patterns>,
+    /// The subscription for whose sake erosa is held back.
+    pub held_by: Option<String>,
     pub fault: Option<Fault>,
 }
 
@@ -139,7 +146,19 @@ pub struct SubscriptionStatus {
     pub name: String,
     /// Everything before this offset is acknowledged.
     pub acknowledged: u64,
+    /// In offsets, of which a subscriber does not see every one.
+    pub lag_events: u64,
+    /// The age of the oldest change that is not acknowledged.
+    pub lag_seconds: Option<f64>,
     pub paused: bool,
+    /// It has not acknowledged the end of its snapshot.
+    pub snapshotting: bool,
+    /// Those that share it now.
+    pub consumers: Vec<String>,
+    /// What keeps its events from being delivered.
+    pub fault: Option<Fault>,
+    /// None for otter's.
+    pub settings: Option<serde_json::Value>,
     /// The last word of the otter that reads it.
     pub report: Option<Report>,
     pub connected: bool,

@@ -1,15 +1,19 @@
 //! HTTP clients and certificates, set up alike in every program.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use cdc_program::{Fault, Result};
 use reqwest::{Certificate, ClientBuilder, redirect};
-use tokio_rustls::rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio_rustls::rustls::{
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 
 /// Call it before any use of TLS.
-pub fn use_ring() {
+pub fn use_ring() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "mysql_async uses ring too, and it builds without cmake")]
     let _is_installed_already = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
+    CryptoProvider::get_default().expect("one is installed").clone()
 }
 
 /// At least one, from a PEM file.

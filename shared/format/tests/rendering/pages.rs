@@ -14,7 +14,7 @@ fn renderer(selection: Selection, from: Cursor, batches: &[&Batch]) -> Renderer 
 }
 
 fn only(tables: &str) -> Selection {
-    Selection { tables: Some(tables.parse().unwrap()), snapshot: None }
+    Selection { tables: Some(tables.parse().unwrap()), ..Selection::default() }
 }
 
 fn documents(json: &[u8]) -> Vec<serde_json::Value> {
@@ -100,7 +100,8 @@ fn ddl_is_selected_by_any_table_or_database_that_it_touches() {
 #[test]
 fn a_snapshot_goes_only_to_the_subscriber_that_asked() {
     let batch = Topic::new().snapshot().finish();
-    let events = |snapshot| take(&mut renderer(Selection { tables: None, snapshot }, START, &[&batch]), ALL).0;
+    let events =
+        |snapshot| take(&mut renderer(Selection { snapshot, ..Selection::default() }, START, &[&batch]), ALL).0;
     assert_eq!([Some(SNAPSHOT), Some(SNAPSHOT + 1), None].map(events), ["41 42 43 44", "", ""]);
 }
 

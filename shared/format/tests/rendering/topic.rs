@@ -108,7 +108,7 @@ impl Topic {
 
     /// The documents of one batch. Each is checked to be JSON.
     pub fn render_as(&mut self, style: Style) -> Vec<String> {
-        let selection = Selection { tables: None, snapshot: Some(SNAPSHOT) };
+        let selection = Selection { snapshot: Some(SNAPSHOT), ..Selection::default() };
         let mut renderer = Renderer::new(Style { lines: true, ..style }, selection, START);
         renderer.feed(&self.finish()).unwrap();
         let page = renderer.take(Limit::Events(u64::MAX));

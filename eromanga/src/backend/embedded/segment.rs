@@ -9,10 +9,21 @@ use std::{
 use cdc_change::{Batch, Damage, HEADER_BYTES, Header};
 use cdc_program::{Fault, Result};
 
-use crate::record::disk_fault;
+use super::files::disk_fault;
+
+const RESTORE: &str = "restore the file from a backup";
 
 pub fn path(folder: &Path, first_offset: u64) -> PathBuf {
     folder.join(format!("{first_offset:020}.log"))
+}
+
+/// The first offsets of a folder's segments, rising.
+pub fn list(folder: &Path) -> Result<Vec<u64>> {
+    let entries: io::Result<Vec<_>> = std::fs::read_dir(folder).and_then(Iterator::collect);
+    let first_offset = |entry: &std::fs::DirEntry| entry.file_name().to_str()?.strip_suffix(".log")?.parse().ok();
+    let mut segments: Vec<u64> = entries.map_err(disk_fault(folder))?.iter().filter_map(first_offset).collect();
+    segments.sort_unstable();
+    Ok(segments)
 }
 
 pub enum ReadError {
@@ -46,7 +57,10 @@ impl Scan {
             file.seek(io::SeekFrom::Start(position))?;
             Ok((file.metadata()?.len(), file))
         };
-        let (length, file) = open().map_err(disk_fault(&path))?;
+        let (length, file) = open().map_err(|error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => Fault::stop(format!("{} is missing", path.display()), RESTORE),
+            _ => disk_fault(&path)(error),
+        })?;
         Ok(Self { path, file: BufReader::with_capacity(16 << 10, file), position, length })
     }
 
@@ -74,27 +88,26 @@ impl Scan {
         Ok(batch)
     }
 
-    /// Moves to the first batch that is `wanted`, reading only headers. False if the segment has none.
-    pub fn skip_to(&mut self, wanted: impl Fn(&Header) -> bool) -> Result<bool, ReadError> {
+    /// Moves to the first batch that is `wanted`, reading only headers, or else to the end.
+    pub fn skip_to(&mut self, wanted: impl Fn(&Header) -> bool) -> Result<(), ReadError> {
         while !self.at_end() {
             let (header, _) = self.header()?;
             if wanted(&header) {
                 self.file.seek_relative(-(HEADER_BYTES as i64))?;
-                return Ok(true);
+                break;
             }
             self.file.seek_relative((header.length - HEADER_BYTES) as i64)?;
             self.position += header.length as u64;
         }
-        Ok(false)
+        Ok(())
     }
 
     pub fn fault(&self, error: ReadError) -> Fault {
         match error {
             ReadError::Io(error) => disk_fault(&self.path)(error),
-            ReadError::Damage(damage) => Fault::stop(
-                format!("{} is damaged at byte {}: {damage}", self.path.display(), self.position),
-                "restore the file from a backup, or start this reader anew from `latest` with a snapshot",
-            ),
+            ReadError::Damage(damage) => {
+                Fault::stop(format!("{} is damaged at byte {}: {damage}", self.path.display(), self.position), RESTORE)
+            }
         }
     }
 }

@@ -1,0 +1,173 @@
+//! The writing side of a log in a folder, and its recovery.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use async_trait::async_trait;
+use cdc_change::{Batch, Damage};
+use cdc_program::{Fault, Result};
+use tokio::task::block_in_place;
+
+use super::{
+    files::{self, disk_fault, write_error},
+    segment::{self, ReadError, Scan},
+};
+use crate::{
+    backend::{Durability, WriteError, WriteLog},
+    log::Summary,
+};
+
+const CHECKPOINT_FILE: &str = "state.json";
+/// Names a segment, and a length of it that was durable before the last append began. It is never synced, so it is
+/// a lower bound: damage below it is not a torn tail.
+const SYNCED_FILE: &str = "synced";
+
+pub struct Writer {
+    folder: PathBuf,
+    segment: u64,
+    file: File,
+    length: u64,
+    synced_length: u64,
+    synced: File,
+    /// A failed append may have left bytes past `length`.
+    has_debris: bool,
+}
+
+/// Creates the log if the folder is new, and drops a torn tail.
+pub fn recover(folder: &Path) -> Result<(Summary, Writer)> {
+    files::create_folder(folder)?;
+    let (segments, path) = (segment::list(folder)?, folder.join(CHECKPOINT_FILE));
+    let stored = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        read => Some(Summary::decode(&read.map_err(disk_fault(&path))?).map_err(|fault| fault.about(path.display()))?),
+    };
+    let mut summary = match stored {
+        Some(summary) if segments.last().is_none_or(|&last| last <= summary.end.offset) => summary,
+        None if segments.is_empty() => {
+            let summary = Summary::new();
+            files::replace(&path, &summary.encode()).map_err(disk_fault(&path))?;
+            summary
+        }
+        _ => {
+            return Err(Fault::stop(
+                format!("{} is missing, or older than the segments beside it", path.display()),
+                "restore the whole folder from a backup, or move it away to start it anew",
+            ));
+        }
+    };
+
+    let segment = summary.end.offset;
+    summary.forget_before(segments.first().copied().unwrap_or(segment));
+    let open = |path: PathBuf| files::open_or_create(&path).map_err(disk_fault(&path));
+    let (file, synced) = (open(segment::path(folder, segment))?, open(folder.join(SYNCED_FILE))?);
+    let noted = noted_length(&synced, segment);
+    let length = replay(Scan::open(folder, segment, 0)?, &mut summary, noted)?;
+    // What a killed broker wrote may still be only in the page cache.
+    file.set_len(length).and_then(|()| file.sync_data()).map_err(disk_fault(folder))?;
+
+    let folder = folder.to_owned();
+    let writer = Writer { folder, segment, file, length, synced_length: length, synced, has_debris: false };
+    writer.note_synced(length.min(noted)).map_err(disk_fault(&writer.folder))?;
+    Ok((summary, writer))
+}
+
+fn noted_length(synced: &File, segment: u64) -> u64 {
+    let mut note = [[0; 8]; 2];
+    let is_about_segment = synced.read_exact_at(note.as_flattened_mut(), 0).is_ok() && note[0] == segment.to_le_bytes();
+    if is_about_segment { u64::from_le_bytes(note[1]) } else { 0 }
+}
+
+/// Folds the last segment's whole batches, and returns their length.
+fn replay(mut scan: Scan, summary: &mut Summary, synced_length: u64) -> Result<u64> {
+    while !scan.at_end() {
+        let position = scan.position;
+        let damage = match scan.next().and_then(|batch| summary.take_in(&batch).map_err(ReadError::Damage)) {
+            Ok(()) => continue,
+            Err(ReadError::Damage(damage)) => damage,
+            Err(error) => return Err(scan.fault(error)),
+        };
+        let path = scan.path.display();
+        if position < synced_length || matches!(damage, Damage::NewerVersion(_)) {
+            return Err(Fault::stop(
+                format!("{path} is damaged at byte {position}, among batches that were acknowledged: {damage}"),
+                format!(
+                    "restore the file from a backup, or cut it with `truncate -s {position} {path}`: erosa then reads \
+                     a topic's rest from the binlog again, and readers that were past the cut are refused"
+                ),
+            ));
+        }
+        tracing::warn!("{path}: dropping a torn tail from byte {position}");
+        return Ok(position);
+    }
+    Ok(scan.position)
+}
+
+impl Writer {
+    fn write(&mut self, batches: &[Batch], durability: Durability) -> io::Result<()> {
+        self.clear_debris()?;
+        self.note_synced(self.synced_length)?;
+        self.has_debris = true;
+        let mut length = self.length;
+        for batch in batches {
+            self.file.write_all_at(batch.bytes(), length)?;
+            length += batch.bytes().len() as u64;
+        }
+        if durability == Durability::Synced {
+            self.file.sync_data()?;
+            self.synced_length = length;
+        }
+        (self.length, self.has_debris) = (length, false);
+        Ok(())
+    }
+
+    fn clear_debris(&mut self) -> io::Result<()> {
+        if self.has_debris {
+            self.file.set_len(self.length).and_then(|()| self.file.sync_data())?;
+            self.has_debris = false;
+        }
+        Ok(())
+    }
+
+    fn note_synced(&self, length: u64) -> io::Result<()> {
+        self.synced.write_all_at([self.segment, length].map(u64::to_le_bytes).as_flattened(), 0)
+    }
+}
+
+#[async_trait]
+impl WriteLog for Writer {
+    async fn append(&mut self, batches: &[Batch], durability: Durability) -> Result<usize, WriteError> {
+        // On a full disk, the debris is in the way of the records.
+        let mut write = || self.write(batches, durability).inspect_err(|_| drop(self.clear_debris()));
+        block_in_place(&mut write).map(|()| batches.len()).map_err(write_error(&self.folder))
+    }
+
+    async fn begin_segment(&mut self, offset: u64, checkpoint: Vec<u8>) -> Result<(), WriteError> {
+        let begin = || {
+            self.clear_debris()?;
+            files::replace(&self.folder.join(CHECKPOINT_FILE), &checkpoint)?;
+            files::open_or_create(&segment::path(&self.folder, offset))
+        };
+        self.file = block_in_place(begin).map_err(write_error(&self.folder))?;
+        (self.segment, self.length, self.synced_length) = (offset, 0, 0);
+        Ok(())
+    }
+
+    async fn trim(&mut self, offset: u64) -> Result<()> {
+        block_in_place(|| {
+            let old = segment::list(&self.folder)?.into_iter().filter(|first| *first < offset);
+            let mut paths = old.map(|first| segment::path(&self.folder, first));
+            // One at a time, so that a power cut leaves no hole.
+            paths.try_for_each(|path| {
+                fs::remove_file(&path).and_then(|()| files::sync_parent(&path)).map_err(disk_fault(&path))
+            })
+        })
+    }
+
+    async fn confirm(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
