@@ -1,6 +1,7 @@
 //! The configuration file that all three programs read.
 
 mod broker;
+mod cluster;
 mod file;
 mod mysql_url;
 mod rename;
@@ -15,6 +16,7 @@ use std::{
 pub use broker::{Broker, BrokerUrl};
 use cdc_change::{Pattern, Patterns, TableName};
 use cdc_program::{Fault, Result};
+pub use cluster::Cluster;
 pub use mysql_url::{MysqlUrl, Secret, TlsMode};
 pub use rename::Renames;
 use serde::Deserialize;
@@ -44,6 +46,8 @@ pub struct Config {
     pub servers: BTreeMap<String, Server>,
     #[serde(default)]
     pub syncs: BTreeMap<String, Sync>,
+    #[serde(default)]
+    pub clusters: BTreeMap<String, Cluster>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -108,6 +112,10 @@ pub fn check_name(name: &str) -> Result<()> {
     Err(Fault::reconfigure(format!("`{}` cannot be a name", name.escape_debug()), fix))
 }
 
+fn require(holds: bool, error: impl Into<String>, fix: impl Into<String>) -> Result<()> {
+    if holds { Ok(()) } else { Err(Fault::reconfigure(error, fix)) }
+}
+
 fn choose<'a, T>(kind: &str, all: &'a BTreeMap<String, T>, name: &str) -> Result<&'a T> {
     all.get(name).ok_or_else(|| {
         let fix = match file::nearest(name, all.keys().map(String::as_str)) {
@@ -153,6 +161,14 @@ impl Config {
             check_name(name)?;
             server.complete(folder).map_err(|fault| fault.about(format_args!("[servers.{name}]")))?;
         }
+        let about = |name: &str, fault: Fault| fault.about(format_args!("[clusters.{name}]"));
+        for (name, cluster) in &mut self.clusters {
+            check_name(name)?;
+            cluster.complete().map_err(|fault| about(name, fault))?;
+        }
+        self.clusters
+            .iter()
+            .try_for_each(|(name, cluster)| self.check_cluster(name, cluster).map_err(|fault| about(name, fault)))?;
         for (name, sync) in &self.syncs {
             check_name(name)?;
             self.check_sync(name, sync).map_err(|fault| fault.about(format_args!("[syncs.{name}]")))?;

@@ -3,10 +3,10 @@
 use std::{fmt, ops::Deref};
 
 use cdc_change::Patterns;
-use cdc_program::{Fault, Result};
+use cdc_program::Result;
 use serde::Deserialize;
 
-use crate::{ColumnPatterns, Config, Renames};
+use crate::{ColumnPatterns, Config, Renames, require};
 
 const CONNECTIONS_MAX: usize = 16;
 /// Leaves room for what otter adds to name a hop's subscriptions.
@@ -127,10 +127,6 @@ impl fmt::Display for Hop {
         write!(f, "sync `{}`", self.sync)?;
         if self.role == Role::OneWay { Ok(()) } else { write!(f, " from {} to {}", self.from, self.to) }
     }
-}
-
-fn require(holds: bool, error: impl Into<String>, fix: impl Into<String>) -> Result<()> {
-    if holds { Ok(()) } else { Err(Fault::reconfigure(error, fix)) }
 }
 
 impl Config {
