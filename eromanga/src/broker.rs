@@ -41,8 +41,11 @@ impl Broker {
         term: Term,
     ) -> Result<Arc<Self>> {
         let records = Records::open(storage).await?;
-        let names: Vec<_> =
-            config.topics().filter(|name| config.broker_url(name).is_same_as(&config.broker.url)).collect();
+        let names: Vec<_> = config
+            .topics()
+            .chain(config.streams())
+            .filter(|name| config.broker_url(name).is_same_as(&config.broker.url))
+            .collect();
         let (segment_bytes, mut topics) =
             (config.broker.retention_size / retention::SEGMENTS_PER_LIMIT, BTreeMap::new());
         for &name in &names {

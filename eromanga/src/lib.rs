@@ -16,6 +16,7 @@ mod push;
 mod records;
 mod retention;
 mod schema;
+mod shard_maps;
 mod subscription;
 mod term;
 mod topic;

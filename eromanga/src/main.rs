@@ -31,7 +31,7 @@ enum Command {
     },
     /// Print the columns and the key of each table in a topic, as JSON lines
     Schema {
-        /// The name of a server that has `capture`
+        /// The name of a server that has `capture`, or of a cluster
         topic: String,
         /// Only these tables, such as 'shop.order*,shop.item'
         #[arg(long)]
@@ -42,7 +42,7 @@ enum Command {
     Subscription(commands::SubscriptionCommand),
     /// Print a topic's events as JSON lines
     Tail {
-        /// The name of a server that has `capture`
+        /// The name of a server that has `capture`, or of a cluster
         topic: String,
         /// `latest`, `earliest`, an offset, or a time such as 2027-01-02T08:00:00Z
         #[arg(long, default_value = "latest")]

@@ -30,6 +30,7 @@ pub struct Records {
     noted: Mutex<BTreeMap<String, Option<String>>>,
     writing: tokio::sync::Mutex<()>,
     confirmed_at: watch::Sender<Instant>,
+    swaps: watch::Sender<()>,
 }
 
 fn encode(value: Option<&impl Serialize>) -> Option<String> {
@@ -40,7 +41,13 @@ impl Records {
     pub async fn open(storage: &Arc<Storage>) -> Result<Arc<Self>> {
         let log = Log::open(storage, LogName::Records, SEGMENT_BYTES, 0).await?;
         let confirmed_at = watch::Sender::new(Instant::now());
-        Ok(Arc::new(Self { log, noted: Mutex::default(), writing: Default::default(), confirmed_at }))
+        Ok(Arc::new(Self {
+            log,
+            noted: Mutex::default(),
+            writing: Default::default(),
+            confirmed_at,
+            swaps: Default::default(),
+        }))
     }
 
     /// The value as it was last written.
@@ -69,9 +76,16 @@ impl Records {
             if records.get::<T>(&key)? != old {
                 return Ok(false);
             }
-            Ok(records.write(Some((key, new)), Durability::Synced).await.map(|()| true)?)
+            records.write(Some((key, new)), Durability::Synced).await?;
+            records.swaps.send_replace(());
+            Ok(true)
         })
         .await
+    }
+
+    /// Changes with each swap of any record.
+    pub fn swaps(&self) -> watch::Receiver<()> {
+        self.swaps.subscribe()
     }
 
     /// Sets a value that changes often. It is written within a second, or by the next flush or swap.

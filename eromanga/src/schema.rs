@@ -4,13 +4,25 @@ use cdc_change::{Column, ColumnKind, Patterns, TableName, TableSchema};
 use cdc_program::{Fault, Result};
 use serde_json::{Value, json};
 
-use crate::{broker::Broker, topic::Topic};
+use crate::{broker::Broker, shard_maps, topic::Topic};
 
 const CAPTURE_KEY: &str = "capture";
 const TABLE_KEY: &str = "table/";
 
+/// A cluster's tables are as its first shard has them.
 pub fn tables(broker: &Broker, topic: &Topic, wanted: Option<&Patterns>) -> Result<Vec<TableSchema>> {
-    let (state, excluded) = (topic.log.summary().state.clone(), &broker.config.servers[&topic.name].exclude_columns);
+    let Some(cluster) = broker.config.clusters.get(&topic.name) else { return of_server(broker, topic, wanted) };
+    let map = shard_maps::get(broker, &topic.name)?.map;
+    let first = map.shards.iter().find_map(|shard| Some((shard, broker.topics.get(&shard.server)?)));
+    let Some((shard, topic)) = first else { return Ok(Vec::new()) };
+    let mut tables = of_server(broker, topic, Some(&cluster.tables_of(shard)))?;
+    tables.iter_mut().for_each(|table| table.name.database.clone_from(&cluster.database));
+    tables.retain(|table| wanted.is_none_or(|wanted| wanted.covers(&table.name)));
+    Ok(tables)
+}
+
+fn of_server(broker: &Broker, topic: &Topic, wanted: Option<&Patterns>) -> Result<Vec<TableSchema>> {
+    let (state, excluded) = (topic.log.summary().state.clone(), &broker.config.server(&topic.name)?.exclude_columns);
     let read = || {
         let captured: Patterns =
             state.get(CAPTURE_KEY).map_or(Ok(Patterns::default()), |text| serde_json::from_str(text))?;

@@ -87,3 +87,8 @@ impl Topic {
         }
     }
 }
+
+pub fn no_stream(cluster: &str) -> Fault {
+    let fix = "give every shard's server a `capture` of the cluster's tables, and restart eromanga and erosa";
+    Fault::reconfigure(format!("cluster `{cluster}` has no stream"), fix)
+}

@@ -16,6 +16,16 @@ pub use tail::tail;
 /// A command waits this long for a broker that is starting or changing its owner.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 
+/// For the broker of a server's or a cluster's topic.
+fn client(config: &Config, topic: &str) -> Result<BrokerClient> {
+    if !config.clusters.contains_key(topic) {
+        config.source(topic)?;
+    } else if !config.streams().any(|name| name == topic) {
+        return Err(crate::topic::no_stream(topic));
+    }
+    Ok(BrokerClient::new(config, topic))
+}
+
 async fn call<T: DeserializeOwned>(
     broker: &BrokerClient,
     method: Method,
@@ -48,9 +58,7 @@ pub async fn topics(config: &Config, as_json: bool) -> Result<()> {
 }
 
 pub async fn schema(config: &Config, topic: &str, tables: Option<String>) -> Result<()> {
-    config.source(topic)?;
-    let (broker, complete) =
-        (BrokerClient::new(config, topic), |request: RequestBuilder| request.query(&[("tables", &tables)]));
+    let (broker, complete) = (client(config, topic)?, |request: RequestBuilder| request.query(&[("tables", &tables)]));
     let tables: Vec<Value> = call(&broker, Method::GET, &["topics", topic, "schema"], complete).await?;
     print_all(&tables, true, Value::to_string)
 }

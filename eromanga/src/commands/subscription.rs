@@ -16,7 +16,7 @@ pub struct SubscriptionCommand {
     #[command(subcommand)]
     verb: Verb,
     /// The topic to subscribe to. For the other verbs, it picks that topic's broker
-    #[arg(long, global = true)]
+    #[arg(long, alias = "cluster", global = true)]
     topic: Option<String>,
     /// Print one JSON object a line
     #[arg(long, global = true)]
@@ -134,8 +134,8 @@ impl Settings {
 
 impl SubscriptionCommand {
     pub async fn run(self, config: &Config) -> Result<()> {
-        self.topic.iter().try_for_each(|topic| config.source(topic).map(drop))?;
-        let broker = BrokerClient::new(config, self.topic.as_deref().unwrap_or_default());
+        let home = || Ok(BrokerClient::at(&config.broker.url, ""));
+        let broker = self.topic.as_ref().map_or_else(home, |topic| super::client(config, topic))?;
         let (method, name, verb, body) = match self.verb {
             Verb::List => {
                 let mut all: Vec<Value> = call(&broker, Method::GET, &["subscriptions"], |request| request).await?;

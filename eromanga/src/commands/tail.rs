@@ -6,8 +6,7 @@ use cdc_link::{BrokerClient, Tail, TailQuery};
 use cdc_program::{Fault, Result, Retries};
 
 pub async fn tail(config: &Config, topic: &str, mut query: TailQuery) -> Result<()> {
-    config.source(topic)?;
-    let (broker, mut retries) = (BrokerClient::new(config, topic), Retries::default());
+    let (broker, mut retries) = (super::client(config, topic)?, Retries::default());
     while let Err(fault) = print_pages(&broker, &mut query).await {
         retries.after(fault).await?;
     }

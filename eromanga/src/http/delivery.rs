@@ -1,6 +1,6 @@
 //! The ways to read a subscription over HTTP: pull, Server-Sent Events and otter's link.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     extract::Request,
@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{
     Answer, Refusal, Shared,
-    extract::{Body, Path, Query, duration},
+    extract::{Body, Path, Query, wait},
     guard::{Caller, require},
     require_upgrade, sse, subscriptions, take_over, topics, upgrade,
 };
@@ -25,7 +25,6 @@ use crate::{
 
 const EVENTS_DEFAULT: u64 = 1000;
 const EVENTS_MAX: u64 = 100_000;
-const WAIT_MAX: Duration = Duration::from_secs(300);
 
 pub fn events_max(asked: Option<u64>) -> Answer<u64> {
     let most = Some(asked.unwrap_or(EVENTS_DEFAULT)).filter(|most| (1..=EVENTS_MAX).contains(most));
@@ -60,7 +59,7 @@ pub async fn pull(
         return stream(broker, caller, Path(name), headers).await;
     }
     let subscription = find_pulled(&broker, &caller, &name)?;
-    let wait = query.wait.map_or(Ok(Duration::ZERO), |wait| duration("wait", &wait, WAIT_MAX))?;
+    let wait = wait(query.wait.as_deref())?;
     match (subscription.stored().definition.shared, &query.consumer) {
         (true, Some(consumer)) => cdc_config::check_name(consumer)?,
         (true, None) => {

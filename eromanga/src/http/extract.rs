@@ -14,6 +14,7 @@ use super::{Answer, Refusal};
 const BODY_BYTES_MAX: usize = 1 << 20;
 /// A client that is still sending would miss the answer, so this much of a large body is read and dropped.
 const DISCARDED_BYTES_MAX: usize = 32 << 20;
+const WAIT_MAX: Duration = Duration::from_secs(300);
 const BODY_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Path<T>(pub T);
@@ -64,6 +65,11 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         serde_json::from_slice(if text.is_empty() { b"{}" } else { text }).map(Self).map_err(Refusal::malformed)
     }
+}
+
+/// How long a request is to wait for news.
+pub fn wait(text: Option<&str>) -> Answer<Duration> {
+    text.map_or(Ok(Duration::ZERO), |text| duration("wait", text, WAIT_MAX))
 }
 
 pub fn duration(field: &str, text: &str, most: Duration) -> Answer<Duration> {

@@ -1,5 +1,6 @@
 //! The routes, and the upgrade to a link.
 
+mod clusters;
 mod delivery;
 mod extract;
 mod guard;
@@ -54,6 +55,9 @@ pub fn routes(broker: Arc<Broker>) -> Router {
         .route("/v1/topics/{topic}/events", get(tail::events))
         .route("/v1/topics/{topic}/barriers/{name}", put(topics::barrier))
         .route("/v1/topics/{topic}/link", get(topics::link))
+        .route("/v1/clusters", get(clusters::list))
+        .route("/v1/clusters/{cluster}", get(clusters::map))
+        .route("/v1/clusters/{cluster}/record", get(clusters::record).put(clusters::swap))
         .route("/v1/subscriptions", get(subscriptions::list))
         .route(
             "/v1/subscriptions/{name}",

@@ -26,6 +26,7 @@ const PATTERNS_MAX: usize = 10_000;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    #[serde(alias = "cluster")]
     pub topic: String,
     pub from: Option<Value>,
     tables: Option<Patterns>,

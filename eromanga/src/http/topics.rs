@@ -26,6 +26,9 @@ fn may_see(caller: &Grant, topic: &str) -> bool {
 fn find(broker: &Broker, caller: &Grant, name: &str) -> Answer<Arc<Topic>> {
     require(may_see(caller, name), format_args!("use topic `{name}`"))?;
     broker.topics.get(name).cloned().ok_or_else(|| {
+        if broker.config.clusters.contains_key(name) {
+            return Refusal(StatusCode::NOT_FOUND, crate::topic::no_stream(name));
+        }
         let known: Vec<_> = broker.topics.keys().map(String::as_str).filter(|name| may_see(caller, name)).collect();
         let fix = format!(
             "use one of [{}], or give that server `capture` in the configuration and restart eromanga",

@@ -106,7 +106,7 @@ impl Stored {
     /// Replaces any earlier snapshot. By default it is of all the subscription's tables.
     pub fn ask_for_snapshot(&mut self, tables: Option<Patterns>, topic: &Topic) {
         let tables = tables.or(self.definition.tables.clone()).unwrap_or_else(Patterns::all);
-        let request = SnapshotRequest { id: fastrand::u64(..), tables, except: Vec::new() };
+        let request = SnapshotRequest { id: fastrand::u64(..), tables, except: Vec::new(), slices: Vec::new() };
         self.snapshot = Some(Snapshot { request, start: topic.log.end().offset, end: None });
     }
 

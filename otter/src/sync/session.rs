@@ -235,7 +235,8 @@ impl<'a> Session<'a> {
                 Box::pin(self.announce_copies()).await?;
             }
             let (tables, except) = (self.sync.tables.clone(), self.state.names(|_, table| table.is_live()));
-            self.state.link.snapshot = Some(SnapshotRequest { id: sites::snapshot_id(self.sync), tables, except });
+            self.state.link.snapshot =
+                Some(SnapshotRequest { id: sites::snapshot_id(self.sync), tables, except, slices: Vec::new() });
             self.state.link.needs_listing = false;
         }
         self.save(Some(end), statements).await?;

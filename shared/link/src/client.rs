@@ -11,6 +11,7 @@ use std::{
 use bytes::Bytes;
 use cdc_config::{BrokerUrl, Config};
 use cdc_program::{Fault, Result};
+use cdc_shard::ClusterRecord;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use url::Url;
@@ -94,12 +95,26 @@ impl BrokerClient {
 
     /// `None` if there is no such subscription. With `after`, waits a moment for one that has settled that offset.
     pub async fn subscription(&self, name: &str, after: Option<u64>) -> Result<Option<SubscriptionStatus>> {
-        let complete = |request: RequestBuilder| request.query(&[("settled", after)]).timeout(ANSWER_WITHIN);
-        let response = self.send(Method::GET, &["subscriptions", name], complete).await?;
-        if response.status() == StatusCode::NOT_FOUND {
-            return Ok(None);
-        }
-        json(accept(response).await?).await
+        let complete = |request: RequestBuilder| request.query(&[("settled", after)]);
+        self.call_unless(StatusCode::NOT_FOUND, Method::GET, &["subscriptions", name], complete).await
+    }
+
+    /// There need not be one.
+    pub async fn unsubscribe(&self, name: &str) -> Result<()> {
+        let path = ["subscriptions", name];
+        self.call_unless::<()>(StatusCode::NOT_FOUND, Method::DELETE, &path, |request| request).await.map(drop)
+    }
+
+    /// Of the cluster that this client was made for. With `after`, waits some seconds for a later revision.
+    pub async fn cluster(&self, after: Option<u64>) -> Result<ClusterRecord> {
+        let complete = |request: RequestBuilder| request.query(&[("after", after)]).query(&[("wait", "10s")]);
+        self.call(Method::GET, &["clusters", &self.topic, "record"], complete).await
+    }
+
+    /// False unless its revision is the next. After a fault it may be stored or not.
+    pub async fn swap_cluster(&self, record: &ClusterRecord) -> Result<bool> {
+        let (path, complete) = (["clusters", &self.topic, "record"], |request: RequestBuilder| request.json(record));
+        Ok(self.call_unless::<ClusterRecord>(StatusCode::CONFLICT, Method::PUT, &path, complete).await?.is_some())
     }
 
     pub async fn command(&self, name: &str, command: Command) -> Result<SubscriptionStatus> {
@@ -119,6 +134,18 @@ impl BrokerClient {
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T> {
         json(accept(self.send(method, path, |request| complete(request).timeout(ANSWER_WITHIN)).await?).await?).await
+    }
+
+    /// `None` for an answer with this status.
+    async fn call_unless<T: DeserializeOwned>(
+        &self,
+        status: StatusCode,
+        method: Method,
+        path: &[&str],
+        complete: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Option<T>> {
+        let response = self.send(method, path, |request| complete(request).timeout(ANSWER_WITHIN)).await?;
+        if response.status() == status { Ok(None) } else { json(accept(response).await?).await.map(Some) }
     }
 
     async fn link<In, Out>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Link<In, Out>>

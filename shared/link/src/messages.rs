@@ -41,6 +41,9 @@ pub struct SnapshotRequest {
     pub tables: Patterns,
     /// The reader has these already. One is sent all the same if a foreign key cascades to it from one that is sent.
     pub except: Vec<TableName>,
+    /// Only the rows that are in all of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slices: Vec<cdc_shard::Slice>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

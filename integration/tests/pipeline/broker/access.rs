@@ -12,10 +12,14 @@ use super::{assert_says, serving};
 
 const TOKENS: &str = r#"
 token = "admin"
-tokens.reader = { token = "reader", subscribe = ["source"] }
+tokens.reader = { token = "reader", subscribe = ["source", "users"] }
 tokens.colleague = { token = "colleague", subscribe = ["*"] }
 tokens.stranger = { token = "stranger", subscribe = ["elsewhere"], publish = ["elsewhere"] }
-tokens.writer = { token = "writer", publish = ["source"] }
+tokens.writer = { token = "writer", publish = ["source", "users"] }
+[clusters.users]
+database = "shop"
+shards = ["source"]
+tables = { item = "id" }
 "#;
 
 async fn call(suite: &Suite, token: &str, method: Method, path: &str, body: &Value) -> u16 {
@@ -46,11 +50,16 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
                 "publish" => &["writer", "admin"],
                 role => panic!("{template} has the unknown role {role}"),
             };
-            let mut path = template.replace("{topic}", TOPIC).replace("{name}", "s").replace("{barrier}", "1");
+            let mut path = template
+                .replace("{topic}", TOPIC)
+                .replace("{cluster}", "users")
+                .replace("{name}", "s")
+                .replace("{barrier}", "1");
             let body = match operation["operationId"].as_str().unwrap() {
                 "subscribe" => json!({"topic": TOPIC}),
                 "acknowledge" => json!({"ack": null}),
                 "seek" => json!({"to": "earliest"}),
+                "swapCluster" => json!({"revision": 9, "map": {"version": 1, "shards": [TOPIC]}}),
                 "command" => json!("resume"),
                 "consume" => {
                     path += &format!("?topic={TOPIC}");
@@ -75,6 +84,7 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
             ));
             for (token, status) in statuses.await {
                 let expected: &[_] = match token {
+                    _ if allowed.contains(&token) && operation["operationId"] == "swapCluster" => &[409],
                     // With no erosa and no upgrade, a barrier and a link get no further.
                     _ if allowed.contains(&token) => &[200, 204, 426, 503],
                     "" | "wrong" => &[401],

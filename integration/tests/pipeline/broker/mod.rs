@@ -9,6 +9,7 @@ mod pull;
 mod push;
 mod retention;
 mod selection;
+mod shard_maps;
 mod sharing;
 mod streams;
 
