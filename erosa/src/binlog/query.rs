@@ -117,16 +117,17 @@ impl<'a> Query<'a> {
                 13 | 128 => settings.time_us += rest.little_endian(3)? as i64,
                 16 => settings.explicit_defaults_for_timestamp = Some(rest.u8()? != 0),
                 18 => settings.default_collation_for_utf8mb4 = Some(rest.u16()?),
+                7 => settings.locale = rest.u16()?,
                 12 => {
                     const TOO_MANY: u8 = 254;
                     let count = Some(rest.u8()?).filter(|count| *count != TOO_MANY).unwrap_or(0);
                     databases = (0..count).map(|_| name(rest.until_zero()?)).collect::<Parsed<_>>()?;
                 }
                 130 if rest.u8()? & ALTER_STARTS_OR_ROLLS_BACK != 0 => return Ok(None),
-                // The rest are skipped by their lengths: the catalog, locale and database collation, the tables of
+                // The rest are skipped by their lengths: the catalog, the database collation, the tables of
                 // a multi-table update, the invoker, transaction ids and two MySQL 8 switches.
                 6 => drop(rest.sized(1)?),
-                7 | 8 => drop(rest.take(2)?),
+                8 => drop(rest.take(2)?),
                 9 | 17 | 129 => drop(rest.take(8)?),
                 10 => drop(rest.take(4)?),
                 11 => drop((rest.sized(1)?, rest.sized(1)?)),

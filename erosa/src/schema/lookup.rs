@@ -48,7 +48,7 @@ impl History {
             (Question::Definition, Some(source)) => {
                 let table = source.connection.table(name).await?;
                 self.later.catch_up(source, place).await?;
-                if !self.later.changes(name) {
+                if !self.later.changes_rows_at(name, place) {
                     self.define(name, table);
                 }
                 self.asked.insert(name.clone());

@@ -206,11 +206,9 @@ impl Job {
 
     pub fn reads_in_chunks(&self, name: &TableName, history: &History) -> bool {
         let Some(table) = history.catalog.tables.get(name) else { return true };
-        // The server cannot walk a key of prefixes in order.
-        let has_prefix = table.indexes.iter().any(|index| index.primary && index.has_prefix);
+        // The server cannot walk a key of prefixes or of hashes in order.
         self.progress.stage != Stage::Before { whole: true }
-            && !has_prefix
-            && !table.schema(name).key.is_empty()
+            && table.key_index().is_some_and(|index| !index.has_prefix && !index.hashed)
             && order::ring(name, &history.catalog).is_empty()
     }
 

@@ -199,7 +199,8 @@ async fn perform(connection: &mut Connection, read: Read, is_pinned: bool) -> Re
             if is_pinned && hold_definition(connection, name, &table).await?.is_none() {
                 return Ok(Found::Redefined(name.clone()));
             }
-            let chunk = Selection::chunk(connection, &captured.schema, after.as_deref(), rows).await?;
+            let descending = table.key_index().map(|index| index.descending()).unwrap_or_default();
+            let chunk = Selection::chunk(connection, &captured.schema, &descending, after.as_deref(), rows).await?;
             Ok(Found::Chunk(captured, chunk))
         }
         Read::View(tables) => {

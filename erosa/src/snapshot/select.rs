@@ -50,21 +50,24 @@ impl<'a> Selection<'a> {
         Self::begin(connection, schema, b"").await
     }
 
-    /// Up to `rows` rows in the key's order, after the key `after`.
+    /// Up to `rows` rows in the order of the key's index, after the key `after`.
     pub async fn chunk(
         connection: &'a mut Connection,
         schema: &'a TableSchema,
+        descending: &[bool],
         after: Option<&[u8]>,
         rows: u32,
     ) -> Result<Chunk> {
         let mut clauses = after
-            .map(|after| past_key(schema, after))
+            .map(|after| past_key(schema, descending, after))
             .transpose()
             .map_err(crate::capture::unreadable_state)?
             .unwrap_or_default();
         // An alias would not do, as a table that is locked must go by the name that it was locked under.
         let table = quote_table(&schema.name);
-        let order: Vec<_> = schema.key_columns().map(|column| format!("{table}.{}", quote(&column.name))).collect();
+        let order: Vec<_> = (schema.key_columns().zip(descending))
+            .map(|(column, falls)| format!("{table}.{}{}", quote(&column.name), if *falls { " DESC" } else { "" }))
+            .collect();
         clauses.extend(format!(" ORDER BY {} LIMIT {rows}", order.join(", ")).bytes());
         let mut selection = Self::begin(connection, schema, &clauses).await?;
         let mut chunk = selection.gather(CHUNK_BYTES_MAX).await?;
@@ -123,26 +126,27 @@ fn expression(column: &Column, server_version: u32) -> String {
 }
 
 /// `a > 1 OR (a = 1 AND b > 2)`: servers do not use an index for `(a, b) > (1, 2)`.
-fn past_key(schema: &TableSchema, mut key: &[u8]) -> Result<Vec<u8>, cdc_change::Damage> {
+fn past_key(schema: &TableSchema, descending: &[bool], mut key: &[u8]) -> Result<Vec<u8>, cdc_change::Damage> {
     let (mut sql, mut equal_so_far) = (b" WHERE FALSE".to_vec(), Vec::new());
-    for (column, cell) in schema.key_columns().zip(Row::take(&mut key)?.cells()) {
+    for ((column, cell), &falls) in schema.key_columns().zip(Row::take(&mut key)?.cells()).zip(descending) {
         let name = quote(&column.name);
         let mut literal = Vec::new();
         write_literal(&mut literal, &column.kind, cell)?;
-        let greater = match (&column.kind, cell) {
+        let beyond = match (&column.kind, cell) {
             // Nor for a comparison of an ENUM's numbers.
             (ColumnKind::Enum { labels }, Cell::Value(number)) => {
-                let later: Vec<_> =
-                    (number_from_cell(number) + 1..=labels.len() as u64).map(|number| number.to_string()).collect();
+                let number = number_from_cell(number);
+                let later = if falls { 0..number } else { number + 1..labels.len() as u64 + 1 };
+                let later: Vec<_> = later.map(|number| number.to_string()).collect();
                 if later.is_empty() {
                     b"FALSE".to_vec()
                 } else {
                     format!("{name} IN ({})", later.join(",")).into_bytes()
                 }
             }
-            _ => [format!("{name} > ").as_bytes(), &literal].concat(),
+            _ => [format!("{name} {} ", if falls { '<' } else { '>' }).as_bytes(), &literal].concat(),
         };
-        sql.extend([b" OR (", &equal_so_far[..], &greater, b")"].concat());
+        sql.extend([b" OR (", &equal_so_far[..], &beyond, b")"].concat());
         equal_so_far.extend([format!("{name} = ").as_bytes(), &literal, b" AND "].concat());
     }
     Ok(sql)

@@ -64,10 +64,13 @@ impl LaterDdl {
             None => from,
         };
         let lower_case_names = source.connection.server.lower_case_names;
+        let mut transaction_start = 0;
         let note_ddl = |event: &Event<'_>| {
-            if matches!(event.header.kind, kind::QUERY | kind::MARIADB_COMPRESSED_QUERY) {
-                let (query, here) =
-                    (Query::read(event)?, || Position { file: event.file.to_owned(), offset: event.start });
+            if matches!(event.header.kind, kind::GTID | kind::ANONYMOUS_GTID | kind::TAGGED_GTID | kind::MARIADB_GTID) {
+                transaction_start = event.start;
+            } else if matches!(event.header.kind, kind::QUERY | kind::MARIADB_COMPRESSED_QUERY) {
+                let query = Query::read(event)?;
+                let here = || Position { file: event.file.to_owned(), offset: transaction_start };
                 match query.parse(lower_case_names, false)?.0 {
                     Statement::Ddl(ddl) if !matches!(ddl.effect, DdlEffect::TruncateTable(_)) && !ddl.if_not_exists => {
                         self.found.push((here(), ddl.effect));
@@ -84,6 +87,14 @@ impl LaterDdl {
 
     pub fn changes(&self, table: &TableName) -> bool {
         self.found.iter().any(|(_, effect)| effect.touches(table))
+    }
+
+    /// As [`Self::changes`], but for the rows of a CREATE TABLE … SELECT at `place`, which follow its CREATE.
+    pub fn changes_rows_at(&self, table: &TableName, place: &Place) -> bool {
+        let is_own = |at: &Position, effect: &DdlEffect| {
+            *at == place.position && matches!(effect, DdlEffect::CreateTable { .. })
+        };
+        self.found.iter().any(|(at, effect)| effect.touches(table) && !is_own(at, effect))
     }
 
     pub fn code_changes(&self) -> impl Iterator<Item = &CodeChange> {

@@ -89,6 +89,14 @@ impl Assembler {
             return Err(Obstacle::Exposure(exposure));
         }
         self.history.apply(ddl);
+        // The server printed this CREATE, with `?` for each emoji in a label, so it is asked for the table instead.
+        if let DdlEffect::CreateTable { table: name, .. } = &ddl.effect
+            && (ddl.printed_by_server || self.current.is_block)
+            && let Some(table) = self.history.catalog.tables.get(name)
+            && (0..table.columns.len()).any(|column| table.labels_may_be_spoilt(column))
+        {
+            self.history.define(name, None);
+        }
         if is_covered {
             self.publish(ddl.effect.clone(), query, settings)?;
         }

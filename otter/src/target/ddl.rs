@@ -53,6 +53,7 @@ impl DdlConnection {
         let mut assignments = vec![
             format!("sql_mode = {}", if is_alike { settings.sql_mode } else { settings.sql_mode & PORTABLE_MODES }),
             format!("timestamp = {seconds}.{micros:06}"),
+            format!("lc_time_names = {}", settings.locale),
         ];
         if let Some(collations) = settings.collations {
             for (variable, id) in
@@ -147,6 +148,9 @@ pub async fn run_printed(connection: &mut Connection, sql: &[u8]) -> Result<()> 
 }
 
 async fn run_then_reset(connection: &mut Connection, sql: &[u8]) -> Result<()> {
+    // The source may hold a table that only this allows. Where it takes a privilege that otter lacks, such a table is
+    // refused by name.
+    let _ = connection.execute("SET innodb_strict_mode = OFF").await;
     let outcome = connection.execute(sql).await;
     let reset = connection.execute(Connection::settings()).await;
     outcome.and(reset).map(drop)

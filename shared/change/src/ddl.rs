@@ -93,6 +93,8 @@ pub struct DdlSettings {
     pub default_collation_for_utf8mb4: Option<u16>,
     pub explicit_defaults_for_timestamp: Option<bool>,
     pub auto_increment: Option<(u16, u16)>,
+    /// The number of `lc_time_names`.
+    pub locale: u16,
     pub time_zone: Option<String>,
     /// If `time_zone` is `SYSTEM`: the source's name for that zone, and its offset in seconds at `time_us`.
     pub system_zone: Option<(String, i32)>,

@@ -125,16 +125,19 @@ impl Table {
         follow::printed(&name, &changes, session.server())
     }
 
-    /// The key is the primary key, or else the first unique key of whole, stored columns that are NOT NULL.
-    pub fn schema(&self, name: &TableName) -> TableSchema {
-        let primary = self.indexes.iter().find(|index| index.primary).and_then(|index| self.positions(index));
+    /// The primary key, or else the first unique key of whole, stored columns that are NOT NULL.
+    pub fn key_index(&self) -> Option<&Index> {
+        let primary = self.indexes.iter().find(|index| index.primary && self.positions(index).is_some());
         let identifies = |&column: &usize| {
             !self.columns[column].nullable && self.detail(column).is_some_and(|detail| !detail.is_virtual())
         };
-        let whole_keys = self.indexes.iter().filter(|index| index.unique && !index.has_prefix);
-        let key = primary
-            .or_else(|| whole_keys.filter_map(|index| self.positions(index)).find(|key| key.iter().all(identifies)));
-        TableSchema { name: name.clone(), columns: self.columns.clone(), key: key.unwrap_or_default() }
+        let mut whole_keys = self.indexes.iter().filter(|index| index.unique && !index.has_prefix);
+        primary.or_else(|| whole_keys.find(|index| self.positions(index).is_some_and(|key| key.iter().all(identifies))))
+    }
+
+    pub fn schema(&self, name: &TableName) -> TableSchema {
+        let key = self.key_index().and_then(|index| self.positions(index)).unwrap_or_default();
+        TableSchema { name: name.clone(), columns: self.columns.clone(), key }
     }
 
     /// Column names ignore case.
@@ -192,6 +195,13 @@ impl Table {
 
     fn positions(&self, index: &Index) -> Option<Vec<usize>> {
         index.columns.iter().map(|name| self.column(name.as_ref()?)).collect()
+    }
+}
+
+impl Index {
+    /// For each column, whether the index holds it in descending order.
+    pub fn descending(&self) -> Vec<bool> {
+        self.extents.iter().map(|extent| extent.descending).collect()
     }
 }
 

@@ -99,13 +99,14 @@ impl Connection {
         Ok(Self { url: url.clone(), server, driver })
     }
 
-    /// The statement that gives a connection the settings that literals and names are written for.
+    /// The statement that gives a connection the settings that literals and names are written for. By default a sort
+    /// compares only the first kilobyte of a key.
     pub fn settings() -> String {
         format!(
             "SET NAMES utf8mb4, character_set_results = binary, time_zone = '+00:00', sql_mode = '{SQL_MODE}', \
              sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1, \
              sql_safe_updates = 0, sql_auto_is_null = 0, completion_type = 'NO_CHAIN', net_write_timeout = 3600, \
-             group_concat_max_len = 1 << 30"
+             group_concat_max_len = 1 << 30, max_sort_length = 8192"
         )
     }
 

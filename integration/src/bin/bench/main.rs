@@ -1,6 +1,7 @@
 //! Measures the suite beside its peers, on the same work in the same run.
 
 mod apply;
+mod broker;
 mod latency;
 mod measure;
 mod memory;
@@ -23,6 +24,12 @@ enum Benchmark {
     Copy,
     /// The same for many tiny tables
     CopyTiny,
+    /// A backlog from each back end to 1 and to 50 subscribers, by each protocol
+    Subscribers,
+    /// Capture and otter's link across a round trip of 200 ms
+    Distance,
+    /// The broker's start on a log of 10 GB
+    Restart,
     /// From commit to a pull subscriber
     Latency,
     /// Peak memory through one huge transaction
@@ -95,6 +102,9 @@ async fn main() {
             Benchmark::Apply => apply::backlog(bench).await,
             Benchmark::Copy => apply::first_copy(bench).await,
             Benchmark::CopyTiny => apply::first_copy_of_tiny_tables(bench).await,
+            Benchmark::Subscribers => broker::subscribers(bench).await,
+            Benchmark::Distance => broker::distance(bench).await,
+            Benchmark::Restart => broker::restart(bench).await,
             Benchmark::Latency => latency::commit_to_subscriber(bench).await,
             Benchmark::Sites => sites::all(bench).await,
             Benchmark::Memory => memory::huge_transaction(bench).await,
