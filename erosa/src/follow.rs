@@ -127,6 +127,10 @@ pub fn unbound_fault(unbound: Unbound, topic: Option<&str>) -> Fault {
                  or keep every connection at `binlog_format = ROW`, and {way_on}"
             ),
         ),
+        Unbound::LacksShardKey(table, column) => Fault::stop(
+            format!("{table} has no column `{column}`, which is to be its shard key"),
+            "correct the cluster's `tables`",
+        ),
         Unbound::Refused(table, why) => Fault::stop(
             format!("{table} cannot be captured: {why}"),
             format!("change [servers.{topic}] to leave it out"),

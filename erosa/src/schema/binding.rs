@@ -37,6 +37,8 @@ pub enum Unbound {
     Unknown(TableName, String),
     /// Why a statement that wrote to this table outside the scope may have changed one inside.
     Reaches(TableName, &'static str),
+    /// A snapshot of some shards needs this column.
+    LacksShardKey(TableName, String),
     /// Why the table cannot be captured at all.
     Refused(TableName, &'static str),
 }

@@ -6,9 +6,11 @@ use std::{
 };
 
 use cdc_change::{DdlEffect, RowChange, SnapshotId, StateChange, TableName};
-use cdc_ddl::Catalog;
+use cdc_ddl::{Catalog, Table};
 use cdc_link::SnapshotRequest;
+use cdc_mysql::quote;
 use cdc_program::Result;
+use cdc_shard::Spread;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -88,6 +90,26 @@ impl Job {
 
     pub fn excepted(&self) -> &[TableName] {
         &self.request.except
+    }
+
+    /// Whether the request's slices have any of this table's rows.
+    pub fn wants(&self, name: &TableName) -> bool {
+        self.request.slices.iter().all(|slice| match slice.layout.spread(&name.table) {
+            Some(Spread::ByKey(_)) => true,
+            spread => spread.is_some() && slice.has_copies,
+        })
+    }
+
+    /// Which of a table's rows are asked for, as SQL.
+    fn filter(&self, name: &TableName, table: &Table) -> Result<String, Unbound> {
+        let schema = table.schema(name);
+        self.request.slices.iter().try_fold("TRUE".to_owned(), |filter, slice| {
+            let condition = slice.condition(&schema, quote).ok_or_else(|| match slice.layout.spread(&name.table) {
+                Some(Spread::ByKey(key)) => Unbound::LacksShardKey(name.clone(), key.column.clone()),
+                _ => unreachable!("only a shard key can be missing"),
+            });
+            Ok(format!("{filter} AND {}", condition?))
+        })
     }
 
     pub fn keys(&self) -> [String; 2] {
@@ -226,15 +248,24 @@ impl Job {
         Ok(Some(match &self.progress.stage {
             Stage::Chunks { after } => {
                 let captured = Arc::new(history.captured(name, table)?);
-                Read::Chunk { captured, table: Box::new(table.clone()), after: after.clone(), rows: self.chunk_rows }
+                let filter = self.filter(name, table)?;
+                Read::Chunk {
+                    captured,
+                    filter,
+                    table: Box::new(table.clone()),
+                    after: after.clone(),
+                    rows: self.chunk_rows,
+                }
             }
             _ if self.reads_in_chunks(name, history) => {
-                history.captured(name, table).map(|_| Read::Definition(name.clone()))?
+                history.captured(name, table).and(self.filter(name, table)).map(|_| Read::Definition(name.clone()))?
             }
             _ => {
                 let mut names = order::ring(name, &history.catalog);
                 names.retain(|other| other != name && self.request.tables.covers(other) && history.scope.covers(other));
-                let view = |name: &TableName| Ok((history.captured(name, &known[name])?, known[name].clone()));
+                let view = |name: &TableName| {
+                    Ok((history.captured(name, &known[name])?, known[name].clone(), self.filter(name, &known[name])?))
+                };
                 Read::View([name].into_iter().chain(&names).map(view).collect::<Result<_, Unbound>>()?)
             }
         }))

@@ -241,7 +241,8 @@ impl Snapshots {
             Found::Busy | Found::Redefined(_) => unreachable!("these were handled above"),
             Found::Listing { databases, tables, definitions } => {
                 definitions.into_iter().for_each(|(name, table)| history.define(&name, Some(table)));
-                let tables = order::parents_first(tables, job.excepted(), &history.catalog);
+                let mut tables = order::parents_first(tables, job.excepted(), &history.catalog);
+                tables.retain(|name| job.wants(name));
                 stream.outlet.batch.push(&step(SnapshotStep::Plan {
                     server: stream.source.connection.server.fingerprint.clone(),
                     databases,
@@ -276,7 +277,7 @@ impl Snapshots {
                 }
                 let in_snapshot = |fault: Fault| fault.about(window.subject());
                 for viewed in &tables {
-                    let mut rows = reader.read_whole(&viewed.captured).await.map_err(in_snapshot)?;
+                    let mut rows = reader.read_whole(viewed).await.map_err(in_snapshot)?;
                     while let Some(chunk) = rows.next().await.map_err(in_snapshot)? {
                         push_rows(stream, id, &viewed.captured.encoded, &chunk.bytes, chunk.count);
                         job.note_sent(chunk.bytes.len(), stream.outlet.batch.next_offset());

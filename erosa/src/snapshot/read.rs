@@ -26,16 +26,18 @@ pub enum Read {
     Chunk {
         captured: Arc<Captured>,
         table: Box<Table>,
+        filter: String,
         after: Option<Vec<u8>>,
         rows: u32,
     },
-    /// Opens a read view of these tables, to be read whole while the stream waits.
-    View(Vec<(Captured, Table)>),
+    /// Opens a read view of these tables, each with its filter, to be read whole while the stream waits.
+    View(Vec<(Captured, Table, String)>),
 }
 
 pub struct Viewed {
     pub captured: Captured,
     pub create: Vec<u8>,
+    filter: String,
 }
 
 pub enum Found {
@@ -67,7 +69,7 @@ impl Read {
             Self::Listing { .. } => None,
             Self::Definition(name) => Some(vec![name.clone()]),
             Self::Chunk { captured, .. } => Some(vec![captured.schema.name.clone()]),
-            Self::View(tables) => Some(tables.iter().map(|(captured, _)| captured.schema.name.clone()).collect()),
+            Self::View(tables) => Some(tables.iter().map(|(captured, ..)| captured.schema.name.clone()).collect()),
         }
     }
 
@@ -77,7 +79,7 @@ impl Read {
 
     /// Other engines have no read views, so their tables stay locked while they are read, as any SELECT has it.
     pub fn must_be_pinned(&self) -> bool {
-        matches!(self, Self::View(tables) if tables.iter().any(|(_, table)| table.sequence || !matches!(table.engine.as_str(), "innodb" | "")))
+        matches!(self, Self::View(tables) if tables.iter().any(|(_, table, _)| table.sequence || !matches!(table.engine.as_str(), "innodb" | "")))
     }
 }
 
@@ -121,8 +123,9 @@ impl Reader {
         Ok(Outcome { found, high })
     }
 
-    pub async fn read_whole<'a>(&'a mut self, table: &'a Captured) -> Result<Selection<'a>> {
-        Selection::whole(&mut self.source.as_mut().expect("a view is open").connection, &table.schema).await
+    pub async fn read_whole<'a>(&'a mut self, table: &'a Viewed) -> Result<Selection<'a>> {
+        let connection = &mut self.source.as_mut().expect("a view is open").connection;
+        Selection::begin(connection, &table.captured.schema, format!(" WHERE {}", table.filter).as_bytes()).await
     }
 
     pub async fn close_view(&mut self) -> Result<()> {
@@ -194,22 +197,23 @@ async fn perform(connection: &mut Connection, read: Read, is_pinned: bool) -> Re
                 create.map(|create| connection.parse_table(&name, &create).map(|table| (create, table.into())));
             Ok(Found::Definition(name, defined.transpose()?))
         }
-        Read::Chunk { captured, table, after, rows } => {
+        Read::Chunk { captured, table, filter, after, rows } => {
             let name = &captured.schema.name;
             if is_pinned && hold_definition(connection, name, &table).await?.is_none() {
                 return Ok(Found::Redefined(name.clone()));
             }
             let descending = table.key_index().map(|index| index.descending()).unwrap_or_default();
-            let chunk = Selection::chunk(connection, &captured.schema, &descending, after.as_deref(), rows).await?;
+            let chunk =
+                Selection::chunk(connection, &captured.schema, &filter, &descending, after.as_deref(), rows).await?;
             Ok(Found::Chunk(captured, chunk))
         }
         Read::View(tables) => {
             let mut viewed = Vec::new();
-            for (captured, table) in tables {
+            for (captured, table, filter) in tables {
                 let Some(create) = hold_definition(connection, &captured.schema.name, &table).await? else {
                     return Ok(Found::Redefined(captured.schema.name));
                 };
-                viewed.push(Viewed { captured, create });
+                viewed.push(Viewed { captured, create, filter });
             }
             Ok(Found::View(viewed))
         }

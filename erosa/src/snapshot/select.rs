@@ -46,23 +46,21 @@ pub struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    pub async fn whole(connection: &'a mut Connection, schema: &'a TableSchema) -> Result<Self> {
-        Self::begin(connection, schema, b"").await
-    }
-
     /// Up to `rows` rows in the order of the key's index, after the key `after`.
     pub async fn chunk(
         connection: &'a mut Connection,
         schema: &'a TableSchema,
+        filter: &str,
         descending: &[bool],
         after: Option<&[u8]>,
         rows: u32,
     ) -> Result<Chunk> {
-        let mut clauses = after
+        let beyond = after
             .map(|after| past_key(schema, descending, after))
             .transpose()
             .map_err(crate::capture::unreadable_state)?
-            .unwrap_or_default();
+            .unwrap_or_else(|| b"TRUE".to_vec());
+        let mut clauses = [format!(" WHERE {filter} AND (").as_bytes(), &beyond, b")"].concat();
         // An alias would not do, as a table that is locked must go by the name that it was locked under.
         let table = quote_table(&schema.name);
         let order: Vec<_> = (schema.key_columns().zip(descending))
@@ -127,7 +125,7 @@ fn expression(column: &Column, server_version: u32) -> String {
 
 /// `a > 1 OR (a = 1 AND b > 2)`: servers do not use an index for `(a, b) > (1, 2)`.
 fn past_key(schema: &TableSchema, descending: &[bool], mut key: &[u8]) -> Result<Vec<u8>, cdc_change::Damage> {
-    let (mut sql, mut equal_so_far) = (b" WHERE FALSE".to_vec(), Vec::new());
+    let (mut sql, mut equal_so_far) = (b"FALSE".to_vec(), Vec::new());
     for ((column, cell), &falls) in schema.key_columns().zip(Row::take(&mut key)?.cells()).zip(descending) {
         let name = quote(&column.name);
         let mut literal = Vec::new();

@@ -121,7 +121,14 @@ impl Writer {
     fn double(&mut self, number: f64) -> Parsed<()> {
         let mut buffer = zmij::Buffer::new();
         let token = buffer.format_finite(Some(number).filter(|number| number.is_finite()).ok_or(MALFORMED)?);
-        self.plain(token.as_bytes());
+        // As MySQL prints it, so that a copy in a text column equals the source's.
+        match number.abs() {
+            0.0 | 1e-4..1e15 => self.plain(token.as_bytes()),
+            size if (1e-15..1e-4).contains(&size) || (size > 1.0 && size.fract() != 0.0) => {
+                self.plain(format!("{number}").as_bytes())
+            }
+            _ => self.plain(format!("{number:e}").as_bytes()),
+        }
         // MySQL's parser divides the digits by a power of ten, which is exact only if both fit in a double.
         if token.len() > 16 || token.contains('e') {
             self.note(ScalarType::Double, token.as_bytes());
