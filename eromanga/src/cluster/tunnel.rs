@@ -126,8 +126,11 @@ impl Tunnel {
         let write = async {
             let (mut passed, mut reported) = (0, 0);
             while let Some(Some(bytes)) = to_write.recv().await {
-                to_socket.write_all(&bytes).await.ok()?;
-                to_socket.flush().await.ok()?;
+                if to_socket.write_all(&bytes).await.and(to_socket.flush().await).is_err() {
+                    // Its last answer is still to be read.
+                    sleep(PING_EVERY).await;
+                    return None;
+                }
                 passed += bytes.len() as u64;
                 if passed >= reported + WINDOW_BYTES / 4 {
                     reported = send(&[], passed, false).await.map(|_| passed)?;

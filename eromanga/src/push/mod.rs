@@ -81,7 +81,8 @@ fn report(subscription: &Subscription, fault: Fault) {
     }
 }
 
-/// Ends well when the settings change. A request that is under way then is let finish, so that none overtakes it.
+/// Ends well when the settings change. Unless `push` does, a request that is under way is let finish, so that none
+/// overtakes it.
 async fn deliver(broker: &Broker, subscription: &Arc<Subscription>, stored: &Stored, push: &Push) -> Result<()> {
     let patience = Duration::from_millis(stored.definition.ack_timeout_ms);
     let mut sink: Box<dyn Sink> = match &push.destination {
@@ -104,7 +105,11 @@ async fn deliver(broker: &Broker, subscription: &Arc<Subscription>, stored: &Sto
             if differs(&subscription.stored(), stored) {
                 return Ok(());
             }
-            let Err(Failure { fault, retry_after }) = sink.send(token).await else { break };
+            let sent = tokio::select! {
+                sent = sink.send(token) => sent,
+                () = subscription.until(|now| now.definition.push != stored.definition.push) => return Ok(()),
+            };
+            let Err(Failure { fault, retry_after }) = sent else { break };
             report(subscription, fault);
             tokio::select! {
                 () = changed() => {}

@@ -52,7 +52,7 @@ impl Backend for Embedded {
             LogName::Topic(topic) => self.folder.join("topics").join(topic),
             LogName::Records => self.folder.join("records"),
         };
-        let (summary, writer) = block_in_place(|| writer::recover(&folder))?;
+        let (summary, writer) = block_in_place(|| writer::recover(&folder, name == LogName::Records))?;
         Ok(Opened { summary, reader: Box::new(Segments(folder)), writer: Box::new(writer) })
     }
 

@@ -35,10 +35,12 @@ pub struct Writer {
     synced: File,
     /// A failed append may have left bytes past `length`.
     has_debris: bool,
+    /// No source can give its last batch again, so damage there must not pass for a torn tail either.
+    is_irreplaceable: bool,
 }
 
 /// Creates the log if the folder is new, and drops a torn tail.
-pub fn recover(folder: &Path) -> Result<(Summary, Writer)> {
+pub fn recover(folder: &Path, is_irreplaceable: bool) -> Result<(Summary, Writer)> {
     files::create_folder(folder)?;
     let (segments, path) = (segment::list(folder)?, folder.join(CHECKPOINT_FILE));
     let stored = match fs::read(&path) {
@@ -70,7 +72,8 @@ pub fn recover(folder: &Path) -> Result<(Summary, Writer)> {
     file.set_len(length).and_then(|()| file.sync_data()).map_err(disk_fault(folder))?;
 
     let folder = folder.to_owned();
-    let writer = Writer { folder, segment, file, length, synced_length: length, synced, has_debris: false };
+    let writer =
+        Writer { folder, segment, file, length, synced_length: length, synced, has_debris: false, is_irreplaceable };
     writer.note_synced(length.min(noted)).map_err(disk_fault(&writer.folder))?;
     Ok((summary, writer))
 }
@@ -121,6 +124,9 @@ impl Writer {
             self.synced_length = length;
         }
         (self.length, self.has_debris) = (length, false);
+        if self.is_irreplaceable && durability == Durability::Synced {
+            let _is_noted_again_by_the_next = self.note_synced(length);
+        }
         Ok(())
     }
 

@@ -112,9 +112,14 @@ impl Parcels {
         let (mut found, mut beyond) = ((self.first.load(Ordering::Acquire), 0), self.last() + 1);
         while found.0 + 1 < beyond {
             let middle = found.0.midpoint(beyond);
-            match self.part(middle).await? {
-                part if part.offset <= offset => found = (middle, part.number),
-                _ => beyond = middle,
+            match self.part(middle).await {
+                Ok(part) if part.offset <= offset => found = (middle, part.number),
+                Ok(_) => beyond = middle,
+                // Retention has overtaken the search.
+                Err(_) if middle < self.first.load(Ordering::Acquire) => {
+                    found = (self.first.load(Ordering::Acquire), 0)
+                }
+                Err(fault) => return Err(fault),
             }
         }
         Ok(found)

@@ -63,7 +63,9 @@ async fn dead_and_silent_webhooks_show_their_errors_and_hold_up_no_one() {
         await_fault(&suite, "silent", "does not answer in time").await;
         assert_eq!(suite.broker.status("stuck").await["lag_events"], 3000);
 
-        subscribe(&suite, "dead", json!({"push": {"url": good.url("/")}})).await;
-        assert_eq!(ids(&good.accept_through(has_id(2999)).await), range(0..3000));
+        for name in ["dead", "stuck"] {
+            subscribe(&suite, name, json!({"push": {"url": good.url("/")}})).await;
+            assert_eq!(ids(&good.accept_through(has_id(2999)).await), range(0..3000));
+        }
     }
 }
