@@ -149,8 +149,7 @@ impl Migration<'_> {
 
         if spec.is_mirrored() {
             self.pair.source.execute(mirror::doubts_table(&plan, &self.names.doubts)).await?;
-            let mirrors = mirror::triggers(&plan, &self.names);
-            triggers::create_missing(&mut self.pair.source, &mut self.locker, &self.names.table, &mirrors).await?;
+            self.add_triggers(&mirror::triggers(&plan, &self.names)).await?;
         } else {
             if spec.is_audited() {
                 refuse_stranger(&mut self.pair, &plan).await?;
@@ -169,13 +168,7 @@ impl Migration<'_> {
                 cdc_mysql::quote_table(&self.names.moved)
             );
             self.pair.source.execute(moved).await?;
-            triggers::create_missing(
-                &mut self.pair.source,
-                &mut self.locker,
-                &self.names.table,
-                &mirror::guards(&self.names),
-            )
-            .await?;
+            self.add_triggers(&mirror::guards(&self.names)).await?;
         }
         crash_point("prepared");
         Ok(Step::Copying)
@@ -194,7 +187,16 @@ impl Migration<'_> {
 
     pub async fn arm(&mut self, plan: &Plan) -> Result<()> {
         let later = later_triggers(&mut self.pair, plan, &self.names, self.state).await?;
-        let (connection, locker) = self.target();
-        triggers::create_missing(connection, locker, &plan.new.name, &later).await
+        let in_use = match &self.state.spec {
+            spec if spec.is_mirrored() => vec![&plan.old.name, &plan.new.name],
+            spec if spec.is_audited() => vec![&plan.new.name],
+            _ => Vec::new(),
+        };
+        triggers::create_missing(self.target(), &plan.new.name, &in_use, &later).await
+    }
+
+    async fn add_triggers(&mut self, ours: &[NewTrigger]) -> Result<()> {
+        let table = &self.names.table;
+        triggers::create_missing((&mut self.pair.source, &mut self.locker), table, &[table], ours).await
     }
 }

@@ -57,16 +57,18 @@ pub fn drop_statement(table: &TableName, trigger: &str) -> String {
     format!("DROP TRIGGER IF EXISTS {}.{}", quote(&table.database), quote(trigger))
 }
 
-/// Creates those that the table lacks. Each has a lock of its own, which keeps the clients' pauses short.
+/// Creates those that the table lacks. For each it locks the tables that clients use, which keeps their pauses short.
 pub async fn create_missing(
-    connection: &mut Connection,
-    locker: &mut Locker,
+    (connection, locker): (&mut Connection, &mut Locker),
     table: &TableName,
+    in_use: &[&TableName],
     triggers: &[NewTrigger],
 ) -> Result<()> {
     let present = if triggers.is_empty() { Vec::new() } else { listed(connection, table).await? };
     for trigger in triggers.iter().filter(|trigger| present.iter().all(|(name, _)| *name != trigger.name)) {
-        locker.lock(connection, &[table]).await?;
+        if !in_use.is_empty() {
+            locker.lock(connection, in_use).await?;
+        }
         let outcome = trigger.create(connection).await;
         unlock(connection).await.and(outcome)?;
     }
