@@ -130,10 +130,14 @@ impl<'a> Backlog<'a> {
         }
         let mut keys: Vec<_> = std::mem::take(&mut self.dirty).into_iter().chain(strays.iter().cloned()).collect();
         let count = keys.len();
+        // Most of what the triggers doubt is right, and a row that is only absent is cheaper to copy.
+        let mut write = Write::Replace;
         if is_mirrored {
-            keys = pairs[0].differences(&plan.comparison, &keys).await?.into_keys().collect();
+            let differences = pairs[0].differences(&plan.comparison, &keys).await?;
+            write = if differences.values().all(|[old, new]| old.rows > new.rows) { Write::Fill } else { write };
+            keys = differences.into_keys().collect();
         }
-        let Left { refused, postponed } = self.copy(pairs, &keys, copied).await?;
+        let Left { refused, postponed } = self.copy(pairs, &keys, write, copied).await?;
         self.accused.extend(refused.into_iter().map(|(key, reason)| (key, Some(reason))));
         self.dirty.extend(postponed);
 
@@ -146,17 +150,16 @@ impl<'a> Backlog<'a> {
         Ok(count)
     }
 
-    async fn copy(&self, pairs: &mut [Pair], keys: &[Key], copied: Option<&Range>) -> Result<Left> {
+    async fn copy(&self, pairs: &mut [Pair], keys: &[Key], write: Write, copied: Option<&Range>) -> Result<Left> {
         let shares = keys.chunks(keys.len().div_ceil(pairs.len()).max(KEYS_MAX / 2));
-        let copies =
-            shares.zip(pairs.iter_mut()).map(|(keys, pair)| self.copier.copy_keys(pair, keys, Write::Replace, copied));
+        let copies = shares.zip(pairs.iter_mut()).map(|(keys, pair)| self.copier.copy_keys(pair, keys, write, copied));
         let (mut refused, mut postponed) = (Vec::new(), Vec::new());
         for left in try_join_all(copies).await? {
             refused.extend(left.refused.into_iter().map(|(key, _)| key));
             postponed.extend(left.postponed);
         }
         // By now every stale row of this round is gone, with its unique values.
-        let mut left = self.copier.copy_keys(&mut pairs[0], &refused, Write::Replace, copied).await?;
+        let mut left = self.copier.copy_keys(&mut pairs[0], &refused, write, copied).await?;
         left.postponed.extend(postponed);
         Ok(left)
     }

@@ -30,7 +30,7 @@ const REFUSALS_MAX: usize = 25;
 const TRIES_MAX: usize = 5;
 /// On a server that cannot skip locked rows. InnoDB takes the transaction with fewer locks and writes as a deadlock's
 /// victim, and so many neighbours need only a lock or two.
-const WAITING_ROWS_MAX: usize = 64;
+const WAITING_ROWS_MAX: usize = 100;
 const ROW_WAIT_MAX: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq)]

@@ -124,6 +124,10 @@ fn forms(pair: &[Value; 2]) -> Forms {
                 as_text(&target.sql),
             ])
         }
+        // A server prints a document with spaces, and a sync writes it without.
+        (Json, Text { .. }, ..) => {
+            Forms::Bytes(both(&|sql| format!("REPLACE(REPLACE({}, ', ', ','), ': ', ':')", as_text(sql))))
+        }
         (Text { .. }, Text { .. }, ..) if from == to => Forms::Bytes(both(&str::to_owned)),
         (Binary { .. } | Text { .. }, Binary { .. }, ..) | (Binary { .. }, Text { .. }, ..) => {
             Forms::Bytes(both(&str::to_owned))

@@ -90,6 +90,8 @@ pub struct Rows {
     /// Rows that do not meet this condition are left out.
     pub filter: Option<String>,
     index: Option<String>,
+    /// A condition that is always true, on a column outside the key.
+    beyond_key: Option<String>,
     pub(super) key_text: String,
     pub(super) row_text: String,
 }
@@ -109,6 +111,8 @@ impl Rows {
             range.and_then(|range| range.after.as_ref()).map(|key| self.key.is_after(key)),
             range.and_then(|range| range.through.as_ref()).map(|key| self.key.is_through(key)),
             keys.map(|keys| self.key.is_any_of(keys)),
+            // Whatever the hint, a server may scan an index that holds all that is asked for, and lock all of it.
+            keys.and(self.beyond_key.clone()),
             buckets.map(in_buckets),
             self.filter.as_ref().map(|filter| format!("({filter})")),
         ];
@@ -176,6 +180,9 @@ impl Comparison {
                 filter: None,
                 // A hint must not name an index that is hidden from the optimizer, which a primary key cannot be.
                 index: index.filter(|index| index.primary).map(|index| index.name.clone()),
+                beyond_key: (definition.table.columns.iter())
+                    .find(|column| !column.generated && !names.contains(&column.name.as_str()))
+                    .map(|column| format!("({} IS NULL OR TRUE)", quote(&column.name))),
                 key_text: key_texts[side].clone(),
                 row_text: row_texts[side].clone(),
             }

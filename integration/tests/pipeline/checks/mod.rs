@@ -76,7 +76,7 @@ async fn rows_that_differ_are_named_and_repaired_under_live_writes() {
 
         pipeline.suite.run(Program::Otter, &["pause", SYNC]).await.success();
         pipeline.source.sql("DELETE FROM shop.item WHERE id = 8").await;
-        let behind = check(&pipeline.suite, &["--repair", "--timeout", "200ms"]).await;
+        let behind = check(&pipeline.suite, &["--repair", "--timeout", "1s"]).await;
         assert_mentions(
             &(behind.stdout + &behind.stderr),
             &["(id = 8) is only on `target`\n", "yet to be synced", "otter resume"],

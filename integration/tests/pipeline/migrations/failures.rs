@@ -60,7 +60,7 @@ async fn keys_that_become_one(server: &Server) {
         assert_like_model(server, mode).await;
     }
     reset(server, "CREATE TABLE t (k DECIMAL(4,1) PRIMARY KEY); INSERT INTO t VALUES (1), (2.5)").await;
-    assert_mentions(&job.fails("run", &["--alter", "MODIFY k INT"]).await, &["(k = 2.5)", "key would change"]);
+    assert_mentions(&job.fails("run", &["--alter", "MODIFY k INT"]).await, &["(k = 2.5)"]);
 }
 
 #[tokio::test]

@@ -45,7 +45,8 @@ async fn contents(server: &Server, database: &str) -> Vec<String> {
         contents.extend(rows);
     }
     let triggers = format!(
-        "SELECT trigger_name, event_object_table, action_timing, event_manipulation, action_order, action_statement, \
+        "SELECT trigger_name, event_object_table, action_timing, event_manipulation, action_order, \
+         TRIM(TRAILING ';' FROM action_statement), \
          sql_mode, definer FROM information_schema.triggers WHERE trigger_schema = '{database}' ORDER BY 1"
     );
     contents.extend(server.sql(&triggers).await.concat());

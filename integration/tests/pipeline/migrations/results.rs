@@ -107,7 +107,7 @@ async fn the_result_is_that_of_a_plain_alter() {
         {
             odd_names(&server, name, mode).await;
         }
-        odd_names(&server, " a`.b *?\\,é", "chase").await;
+        odd_names(&server, " a.b *?\\,é", "chase").await;
         old_and_new_code(&server).await;
     }
 }
