@@ -11,10 +11,13 @@ mod trial;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cdc_change::TableName;
+use cdc_change::{TableName, TableSchema};
 use cdc_config::{Config, Hop, Role};
 use cdc_program::{Fault, Result, print};
-use futures_util::future::try_join_all;
+use futures_util::{
+    FutureExt,
+    future::{LocalBoxFuture, try_join_all},
+};
 use scan::Scan;
 
 use crate::{target::connect_to_primary, verify::Pair};
@@ -46,10 +49,24 @@ struct Tally {
     restless: usize,
 }
 
+/// Returns once all that was committed before the call is on the target, or fails after that long.
+pub type Settle<'a> = &'a dyn Fn(Duration) -> LocalBoxFuture<'a, Result<()>>;
+
+/// Given a source's table: a condition on the rows of both sides, or `None` to leave the table out.
+pub type Filter = Box<dyn Fn(&TableSchema) -> Option<String>>;
+
+/// What to compare.
+pub struct Pairing {
+    pub hop: Hop,
+    pub filter: Option<Filter>,
+}
+
 /// Of one hop.
 struct Check<'a> {
     config: &'a Config,
+    pairing: &'a Pairing,
     hop: &'a Hop,
+    settle: Settle<'a>,
     repairs: bool,
     timeout: Duration,
     pairs: Vec<Pair>,
@@ -63,14 +80,29 @@ struct Check<'a> {
 impl CheckCommand {
     pub async fn run(self, config: &Config) -> Result<()> {
         let mut problems = Vec::new();
-        for hop in config.hops(&self.sync)?.iter().filter(|hop| hop.role != Role::Up) {
-            let (unrepaired, tally, pairs) = Default::default();
-            let (repairs, timeout) = (self.repair, self.timeout);
-            let mut check = Check { config, hop, repairs, timeout, pairs, obstacle: None, unrepaired, tally };
-            problems.extend(check.run(self.threads).await?);
+        let hops = config.hops(&self.sync)?.into_iter().filter(|hop| hop.role != Role::Up);
+        let pairings: Vec<_> = hops.map(|hop| Pairing { hop, filter: None }).collect();
+        let settle = |timeout| crate::commands::wait(config, &self.sync, timeout).boxed_local();
+        for pairing in &pairings {
+            problems.extend(compare(config, pairing, &settle, self.repair, self.threads, self.timeout).await?);
         }
         Fault::combine(problems)
     }
+}
+
+/// Prints the rows that differ and a summary. Returns why the two sides do not pass, if they do not.
+pub async fn compare<'a>(
+    config: &'a Config,
+    pairing: &'a Pairing,
+    settle: Settle<'a>,
+    repairs: bool,
+    threads: u8,
+    timeout: Duration,
+) -> Result<Vec<Fault>> {
+    let ((unrepaired, tally, pairs), hop) = (Default::default(), &pairing.hop);
+    Check { config, pairing, hop, settle, repairs, timeout, pairs, obstacle: None, unrepaired, tally }
+        .run(threads)
+        .await
 }
 
 impl Check<'_> {
@@ -127,7 +159,7 @@ impl Check<'_> {
         self.pairs = try_join_all((0..threads).map(connect)).await?;
         let mut tables = tables::list(&mut self.pairs[0].source, self.config, self.hop).await?;
         tables.retain(|(name, _)| is_wanted(name));
-        let mut scan = Scan::new(self.config, self.hop, tables);
+        let mut scan = Scan::new(self.config, self.pairing, tables);
         while !scan.is_done() {
             scan.advance(&mut self.pairs).await;
             self.try_suspects(std::mem::take(&mut scan.suspects).into_values().collect()).await?;
@@ -138,7 +170,7 @@ impl Check<'_> {
     /// A sync that does not catch up is not waited for again. Its rows are then named as they stand.
     async fn settle(&mut self) {
         if self.obstacle.is_none() {
-            self.obstacle = crate::commands::wait(self.config, &self.hop.sync, self.timeout).await.err();
+            self.obstacle = (self.settle)(self.timeout).await.err();
         }
     }
 }

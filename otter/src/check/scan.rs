@@ -3,12 +3,15 @@
 use std::{collections::BTreeMap, rc::Rc, time::Instant};
 
 use cdc_change::TableName;
-use cdc_config::{Config, Hop};
+use cdc_config::Config;
 use cdc_program::{Fault, Result};
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
 
-use super::tables::{Names, Subject};
+use super::{
+    Pairing,
+    tables::{Names, Subject},
+};
 use crate::{
     job::{Chunk, Chunks},
     verify::{Key, Pair, Scope},
@@ -19,7 +22,7 @@ const SUSPECTS_MAX: usize = 50_000;
 
 pub struct Scan<'a> {
     config: &'a Config,
-    hop: &'a Hop,
+    pairing: &'a Pairing,
     waiting: std::vec::IntoIter<Names>,
     current: Option<(Rc<Subject>, Chunks)>,
     /// By the target's name, as are the others.
@@ -30,9 +33,9 @@ pub struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(config: &'a Config, hop: &'a Hop, tables: Vec<Names>) -> Self {
+    pub fn new(config: &'a Config, pairing: &'a Pairing, tables: Vec<Names>) -> Self {
         let (suspects, faults, rows) = Default::default();
-        Self { config, hop, waiting: tables.into_iter(), current: None, suspects, faults, rows }
+        Self { config, pairing, waiting: tables.into_iter(), current: None, suspects, faults, rows }
     }
 
     pub fn is_done(&self) -> bool {
@@ -67,7 +70,7 @@ impl<'a> Scan<'a> {
             }
             *scan.rows.entry(name.clone()).or_default() += rows;
             if !suspects.is_whole {
-                let fix = format!("check again, or copy it again with `otter recopy {}`", scan.hop.sync);
+                let fix = format!("check again, or copy it again with `otter recopy {}`", scan.pairing.hop.sync);
                 scan.faults.insert(name.clone(), Fault::stop("more rows differ than one check lists", fix));
             }
             if !suspects.keys.is_empty() {
@@ -80,7 +83,7 @@ impl<'a> Scan<'a> {
         while self.suspects.values().map(|(_, keys)| keys.len()).sum::<usize>() < SUSPECTS_MAX {
             let Some((subject, chunks)) = &mut self.current else {
                 let names = self.waiting.next()?;
-                match Subject::read(pair, self.config, self.hop, &names).await {
+                match Subject::read(pair, self.config, self.pairing, &names).await {
                     Ok(Some(subject)) => {
                         let chunks = Chunks::whole(subject.comparison.is_ordered);
                         self.current = Some((Rc::new(subject), chunks));

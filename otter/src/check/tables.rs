@@ -7,6 +7,7 @@ use cdc_config::{Config, Hop};
 use cdc_mysql::{Connection, list_tables};
 use cdc_program::{Fault, Result};
 
+use super::Pairing;
 use crate::{
     sync::exclusion,
     verify::{Comparison, Definition, Pair, namesakes},
@@ -34,7 +35,12 @@ pub struct Subject {
 
 impl Subject {
     /// `None` if there are no rows to compare.
-    pub async fn read(pair: &mut Pair, config: &Config, hop: &Hop, (name, sources): &Names) -> Result<Option<Self>> {
+    pub async fn read(
+        pair: &mut Pair,
+        config: &Config,
+        Pairing { hop, filter }: &Pairing,
+        (name, sources): &Names,
+    ) -> Result<Option<Self>> {
         let Some(target) = Definition::read(pair.target(), name).await? else {
             let fix = format!("copy it again with `otter recopy {} --tables {}`", hop.sync, sources[0]);
             return Err(Fault::stop(format!("`{}` has no such table", hop.to), fix));
@@ -47,6 +53,10 @@ impl Subject {
                 continue;
             }
             let (schema, is_excluded) = (source.table.schema(name), exclusion(config, hop, name));
+            let condition = match filter.as_ref().map(|filter| filter(&schema)) {
+                Some(None) => continue,
+                condition => condition.flatten(),
+            };
             let there = |column: &Column| target.table.column(&column.name).map(|index| &target.table.columns[index]);
             let is_written =
                 |column: &Column| !is_excluded(&column.name) && there(column).is_none_or(|there| !there.generated);
@@ -61,7 +71,8 @@ impl Subject {
                 let error = format!("`{}` has no column `{}`", hop.to, lacking.unwrap_or_default());
                 return Err(Fault::stop(error, "add it there, and check again with --repair"));
             };
-            let comparison = Comparison::new([&source, &target], &pairs, schema.key.len());
+            let mut comparison = Comparison::new([&source, &target], &pairs, schema.key.len());
+            (comparison.sources[0].filter, comparison.target.filter) = (condition.clone(), condition);
             match &mut whole {
                 Some((whole, _)) => whole.merge(comparison)?,
                 None => whole = Some((comparison, columns)),

@@ -85,7 +85,7 @@ impl Check<'_> {
         let mut batches: Vec<_> = keys.chunks(KEYS_MAX).rev().collect();
         while let Some(keys) = batches.pop() {
             let is_locked = self.lock(subject, keys).await.is_ok();
-            let is_settled = is_locked && crate::commands::wait(self.config, &self.hop.sync, LOCKED_MAX).await.is_ok();
+            let is_settled = is_locked && (self.settle)(LOCKED_MAX).await.is_ok();
             let verdict = if is_settled { Some(self.judge_locked(subject, keys).await?) } else { None };
             self.pairs[0].source.execute("ROLLBACK; SET wait_timeout = 300").await?;
             match verdict {
@@ -93,6 +93,7 @@ impl Check<'_> {
                 // What is in a row's way may be another row that differs, so it has its turn again.
                 Some((_, Err(fault))) if keys.len() == 1 => {
                     self.unrepaired.insert(subject.target.name.clone(), fault);
+                    accused.entry(keys[0].clone()).and_modify(|(_, looks)| *looks = STEADY_LOOKS);
                     continue;
                 }
                 // The sync is too far behind for any of them.

@@ -30,7 +30,11 @@ pub fn for_share(server: &Server) -> &'static str {
 /// A SELECT that takes share locks, and fails once it has taken this long.
 pub fn share_lock(server: &Server, select: &str, may_wait: bool, limit: Duration) -> String {
     let no_wait = if may_wait || !can_skip_locked(server) { "" } else { " NOWAIT" };
-    let select = format!("{select} {}{no_wait}", for_share(server));
+    within(server, &format!("{select} {}{no_wait}", for_share(server)), limit)
+}
+
+/// A SELECT that fails once it has taken this long, waits for locks included.
+pub fn within(server: &Server, select: &str, limit: Duration) -> String {
     match server.mariadb {
         true => format!("SET STATEMENT max_statement_time = {} FOR {select}", limit.as_secs_f64()),
         false => select.replacen("SELECT", &format!("SELECT /*+ MAX_EXECUTION_TIME({}) */", limit.as_millis()), 1),

@@ -3,13 +3,13 @@
 use cdc_change::TableName;
 use cdc_mysql::{Connection, quote_text};
 use cdc_program::{Fault, Result};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const DATABASE: &str = TableName::OTTER_DATABASE;
 /// Of the table and of the JSON in it.
 const VERSION: u32 = 1;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Request {
     Switch,
     Cancel,

@@ -7,7 +7,7 @@ use cdc_mysql::Connection;
 use cdc_program::{Fault, Recovery, Result};
 use mysql_async::Row;
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, clap::Parser)]
 pub struct Limits {
     /// Pause while this replica lags; repeat it for several
     #[arg(long = "replica", value_name = "URL")]
@@ -20,13 +20,20 @@ pub struct Limits {
     max_threads_running: u64,
 }
 
+impl Default for Limits {
+    fn default() -> Self {
+        clap::Parser::parse_from(["otter"])
+    }
+}
+
 pub struct Throttle {
     limits: Limits,
     replicas: Vec<(MysqlUrl, Option<Connection>)>,
     was_paused: bool,
 }
 
-fn replica_statement(connection: &Connection, new: &'static str, old: &'static str) -> &'static str {
+/// MySQL 8.0.22 renamed the statements about replicas.
+pub fn replica_statement(connection: &Connection, new: &'static str, old: &'static str) -> &'static str {
     if !connection.server.mariadb && connection.server.version >= 80022 { new } else { old }
 }
 

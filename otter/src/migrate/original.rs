@@ -6,7 +6,10 @@ use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Result};
 
 use super::spec::{Mode, Spec};
-use crate::{target::may_see_triggers, verify::Definition};
+use crate::{
+    target::{marks::NoteLane, may_see_triggers},
+    verify::Definition,
+};
 
 pub async fn read(connection: &mut Connection, name: &TableName) -> Result<Definition> {
     let missing = Fault::reconfigure(format!("{} has no table {name}", connection.url), "correct --table");
@@ -94,6 +97,26 @@ pub async fn refuse_children(connection: &mut Connection, name: &TableName) -> R
     ))
 }
 
+/// A sync copies a table again after the switch, and the other sites' writes to it would lose meanwhile.
+async fn refuse_site(connection: &mut Connection, name: &TableName) -> Result<()> {
+    let (database, named) =
+        (TableName::OTTER_DATABASE, quote_text(&serde_json::to_string(name).expect("it is plain data")));
+    if !exists(connection, &TableName::new(database, "marks")).await?
+        || !exists(connection, &TableName::new(database, "state")).await?
+    {
+        return Ok(());
+    }
+    let sql = format!(
+        "SELECT link FROM {database}.marks JOIN {database}.state USING (link) WHERE lane = {} \
+         AND (INSTR(name, {named}) OR INSTR(value, {named})) LIMIT 1",
+        NoteLane::Heartbeat as u8
+    );
+    let Some(link) = connection.first::<String>(sql).await? else { return Ok(()) };
+    let error =
+        format!("{name} is written at several sites, as `{link}` shows, and their writes would lose during the switch");
+    Err(Fault::stop(error, "run a plain ALTER TABLE at the first site"))
+}
+
 pub async fn refuse_read_only(connection: &mut Connection) -> Result<()> {
     match connection.is_read_only().await? {
         true => Err(Fault::reconfigure(
@@ -136,6 +159,7 @@ pub async fn refuse_unfit(connection: &mut Connection, old: &Definition, spec: &
         refuse(true, &error, "drop that key, migrate, and add it again with `foreign_key_checks = 0`");
     }
     problems.extend(refuse_children(connection, name).await.err());
+    problems.extend(refuse_site(connection, name).await.err());
     if !may_see_triggers(connection, name).await? {
         let fix = format!("GRANT TRIGGER ON {}.* TO {}", quote(&name.database), connection.url.user);
         problems.push(Fault::reconfigure(format!("{} may not see whether {name} has triggers", connection.url), fix));

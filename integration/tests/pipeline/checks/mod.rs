@@ -77,10 +77,7 @@ async fn rows_that_differ_are_named_and_repaired_under_live_writes() {
         pipeline.suite.run(Program::Otter, &["pause", SYNC]).await.success();
         pipeline.source.sql("DELETE FROM shop.item WHERE id = 8").await;
         let behind = check(&pipeline.suite, &["--repair", "--timeout", "1s"]).await;
-        assert_mentions(
-            &(behind.stdout + &behind.stderr),
-            &["(id = 8) is only on `target`\n", "yet to be synced", "otter resume"],
-        );
+        assert_mentions(&(behind.stdout + &behind.stderr), &["(id = 8) is only on `target`\n", "yet to be synced"]);
     }
 }
 
@@ -144,6 +141,9 @@ async fn between_sites_the_higher_one_repairs_the_lower() {
         );
     }
     check(&sites.suite, &[]).await.success();
+    let migrate =
+        ["migrate", "run", "--url", &sites.servers[0].url(), "--table", "shop.item", "--alter", "MODIFY n BIGINT"];
+    assert_mentions(&Program::Otter.run(&migrate).await.stderr, &["written at several sites"]);
     let damage = "SET sql_log_bin = 0; USE shop; UPDATE item SET n = 9 WHERE id = 100; DELETE FROM item WHERE id = 101; INSERT INTO item VALUES (900, 0)";
     sites.servers[1].sql(damage).await;
     assert_finds(
