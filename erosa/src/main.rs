@@ -6,6 +6,7 @@ use cdc_format::Format;
 use cdc_program::{Fault, Result, print, until_signal};
 use clap::{Parser, Subcommand};
 use erosa::{DumpOptions, Until};
+use futures_util::FutureExt;
 
 /// Reads the MySQL binlog and publishes change events.
 #[derive(Parser)]
@@ -19,7 +20,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Capture every server that has `capture`, or those named
+    /// Capture every server that has `capture` and merge every cluster that has a stream, or those named
     Run { servers: Vec<String> },
     /// Print the changes in binlog files, or on a live server, as JSON lines
     Dump {
@@ -71,8 +72,11 @@ fn main() -> ExitCode {
         match command {
             Command::Run { servers } => {
                 let config = config.load()?;
-                let captures = chosen(&config, servers)?.into_iter().map(|topic| erosa::capture(config.clone(), topic));
-                until_signal(cdc_program::run_all(captures)).await
+                let publish = |topic: String| match config.clusters.contains_key(&topic) {
+                    true => erosa::merge(config.clone(), topic).left_future(),
+                    false => erosa::capture(config.clone(), topic).right_future(),
+                };
+                until_signal(cdc_program::run_all(chosen(&config, servers)?.into_iter().map(publish))).await
             }
             Command::Dump { files, url: None, format, tables, .. } => {
                 erosa::dump_files(&files, DumpOptions { format, tables }).await
@@ -91,13 +95,19 @@ fn main() -> ExitCode {
             Command::Doctor { servers } => {
                 let config = config.load()?;
                 let mut findings = Vec::new();
-                for topic in chosen(&config, servers)? {
+                for topic in chosen(&config, servers)?.into_iter().filter(|topic| config.servers.contains_key(topic)) {
                     findings.push((format!("server `{topic}`"), erosa::doctor::problems(&config, &topic).await?));
                 }
                 cdc_program::print_findings(&findings)
             }
             Command::Skip { server, to } => {
-                print(format!("{}\n", erosa::skip(&config.load()?, &server, &to).await?).as_bytes()).map(drop)
+                let config = config.load()?;
+                let gap = match (config.streams().any(|cluster| *cluster == server), to) {
+                    (true, Start::Now) => erosa::skip_cluster(&config, &server).await?,
+                    (true, _) => return Err(Fault::reconfigure("a cluster has no binlog", "leave out --to")),
+                    (false, to) => erosa::skip(&config, &server, &to).await?,
+                };
+                print(format!("{gap}\n").as_bytes()).map(drop)
             }
             Command::Assume { server, table, create, isolated } => {
                 erosa::assume(&config.load()?, &server, &table, create, isolated).await
@@ -107,8 +117,14 @@ fn main() -> ExitCode {
 }
 
 fn chosen(config: &Config, named: Vec<String>) -> Result<Vec<String>> {
-    named.iter().try_for_each(|name| config.source(name).map(drop))?;
-    let topics: Vec<_> = config.topics().filter(|topic| named.is_empty() || named.contains(topic)).cloned().collect();
+    let is_stream = |name: &&String| config.streams().any(|cluster| cluster == *name);
+    named.iter().filter(|name| !is_stream(name)).try_for_each(|name| config.source(name).map(drop))?;
+    let topics: Vec<_> = config
+        .topics()
+        .chain(config.streams())
+        .filter(|topic| named.is_empty() || named.contains(topic))
+        .cloned()
+        .collect();
     if topics.is_empty() {
         return Err(Fault::reconfigure(
             "no server has `capture`",

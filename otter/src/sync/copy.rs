@@ -75,10 +75,9 @@ impl Session<'_> {
                 homes.insert(self.sync.rename.database(name));
             }
             for home in homes {
-                if self.connection.create_database_sql(&home).await?.is_none() {
-                    ddl::run_printed(&mut self.connection, create.replacen(&quote(name), &quote(&home), 1).as_bytes())
-                        .await?;
-                }
+                let is_counterpart = home == self.sync.rename.database(name);
+                let create = create.replacen(&quote(name), &quote(&home), 1);
+                ddl::provide_database(&mut self.connection, &home, &create, is_counterpart).await?;
             }
         }
         ddl::unlock(&mut self.connection).await?;

@@ -3,7 +3,7 @@
 use cdc_change::{Charset, DdlSettings, TableName};
 use cdc_config::{MysqlUrl, Renames};
 use cdc_mysql::{Connection, quote, quote_table, quote_text};
-use cdc_program::Result;
+use cdc_program::{Recovery, Result};
 
 use super::marks::Marks;
 
@@ -141,6 +141,31 @@ pub async fn ensure_database(connection: &mut Connection, name: &str) -> Result<
     Ok(())
 }
 
+/// Creates a database as SHOW CREATE printed it. One that exists as the source's counterpart gets its default
+/// collation, which a logged CREATE TABLE relies on.
+pub async fn provide_database(
+    connection: &mut Connection,
+    name: &str,
+    create: &str,
+    is_counterpart: bool,
+) -> Result<()> {
+    fn collation(create: &str) -> Option<&str> {
+        let (_, rest) = create.split_once(" COLLATE ").or_else(|| create.split_once(" CHARACTER SET "))?;
+        rest.split(' ').next()
+    }
+    match connection.create_database_sql(name).await? {
+        None => run_printed(connection, create.as_bytes()).await,
+        Some(there) if is_counterpart && collation(&there) != collation(create) => {
+            run_printed(connection, create.replacen("CREATE", "ALTER", 1).as_bytes()).await.or_else(|fault| {
+                // A target of another make may lack the collation, and then its user has chosen the nearest.
+                tracing::warn!("database `{name}` keeps another default collation than the source's: {}", fault.error);
+                if fault.recovery == Recovery::Retry { Err(fault) } else { Ok(()) }
+            })
+        }
+        Some(_) => Ok(()),
+    }
+}
+
 /// Runs a statement that SHOW CREATE printed, which strict mode may refuse though the source holds it.
 pub async fn run_printed(connection: &mut Connection, sql: &[u8]) -> Result<()> {
     connection.execute("SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'").await?;
@@ -189,18 +214,8 @@ pub fn rewrite(sql: &[u8], parsed: &cdc_ddl::Ddl, renames: &Renames) -> Vec<u8> 
         true => quote(&renames.database(&name.database)),
         false => quote_table(&renames.table(name)),
     };
-    let mut edits: Vec<_> = parsed
-        .names
-        .iter()
-        .filter(|_| !renames.is_empty())
-        .map(|(range, name)| (range.clone(), new_name(name)))
-        .collect();
-    // MySQL logs this after the CREATE of a CREATE TABLE … SELECT, and takes it only from a replica.
-    edits.extend(parsed.start_transaction.clone().map(|range| (range, String::new())));
-    edits.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
     let mut sql = sql.to_vec();
-    for (range, text) in edits {
-        sql.splice(range, format!(" {text} ").into_bytes());
-    }
-    sql
+    // MySQL logs this after the CREATE of a CREATE TABLE … SELECT, and takes it only from a replica.
+    parsed.start_transaction.clone().into_iter().for_each(|range| sql[range].fill(b' '));
+    if renames.is_empty() { sql } else { parsed.respell(&sql, new_name) }
 }

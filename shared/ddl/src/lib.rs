@@ -8,6 +8,7 @@
 //! accepted the statement already, so this is no validator: it reads some statements that a server would refuse.
 
 mod catalog;
+mod collations;
 mod defer;
 mod encoding;
 mod follow;
@@ -20,6 +21,7 @@ mod syntax;
 mod table;
 
 pub use catalog::{Applied, Catalog};
+pub use collations::spell_collations;
 pub use defer::defer_indexes;
 pub use parse::parse;
 pub use session::Session;

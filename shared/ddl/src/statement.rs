@@ -61,6 +61,17 @@ pub struct Ddl {
 }
 
 impl Ddl {
+    /// `sql`, which this was read from, with each of its names spelt anew.
+    pub fn respell(&self, sql: &[u8], spell: impl Fn(&TableName) -> String) -> Vec<u8> {
+        let mut sql = sql.to_vec();
+        let mut names = Vec::from_iter(&self.names);
+        names.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
+        for (range, name) in names {
+            sql.splice(range.clone(), format!(" {} ", spell(name)).into_bytes());
+        }
+        sql
+    }
+
     /// Whether this ALTER of `old` numbers its rows. The order of that depends on the engine, and without a key on chance.
     pub fn numbers_rows(&self, old: &Table) -> bool {
         let Ok(Body::Table(changes)) = self.body.as_deref() else { return false };

@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use cdc_change::{Charset, TableName};
 use cdc_config::{MysqlUrl, TlsMode};
-use cdc_ddl::{Session, Table};
+use cdc_ddl::{Session, Table, spell_collations};
 use cdc_program::{Fault, Result};
 use mysql_async::{
     Conn, OptsBuilder, SslOpts,
@@ -154,7 +154,13 @@ impl Connection {
     /// The second column of a SHOW CREATE, or `None` if there is no such thing or it is a view.
     async fn show_create(&mut self, what: String) -> Result<Option<Vec<u8>>> {
         match self.try_rows::<mysql_async::Row>(format!("SHOW CREATE {what}")).await {
-            Ok(rows) => Ok(rows.into_iter().find(|row| row.len() == 2).and_then(|row| row.get_opt(1)?.ok())),
+            Ok(rows) => {
+                let create: Option<Vec<u8>> =
+                    rows.into_iter().find(|row| row.len() == 2).and_then(|row| row.get_opt(1)?.ok());
+                let names_all = !self.server.mariadb && self.server.version >= 80000;
+                Ok(create
+                    .map(|create| if names_all { create } else { spell_collations(&create, &self.server.session("")) }))
+            }
             Err(error)
                 if matches!(ErrorCode::of(&error), Some(ErrorCode::UNKNOWN_TABLE | ErrorCode::UNKNOWN_DATABASE)) =>
             {

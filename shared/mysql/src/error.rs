@@ -30,6 +30,7 @@ pub fn server_fault(url: &MysqlUrl, code: u16, message: &str) -> Fault {
             error,
             "correct the user and password in the server's `url`, and check that the account may sign in from this host",
         ),
+        1419 => Fault::reconfigure(error, "set `log_bin_trust_function_creators = 1` there, or grant SUPER"),
         3159 => Fault::reconfigure(error, "add `?ssl-ca=FILE` or `?ssl-mode=REQUIRED` to the server's `url`"),
         1044 | 1142 | 1143 | 1227 | 1370 => Fault::reconfigure(
             error,
@@ -77,6 +78,9 @@ pub fn fault_of(url: &MysqlUrl, error: &Error) -> Fault {
             let fix = "give the account caching_sha2_password or mysql_native_password";
             Fault::reconfigure(format!("cannot sign in to {url}: {cause}"), fix)
         }
+        // MySQL 8 sends an error out of turn before it closes an idle connection.
+        Error::Io(IoError::Io(cause)) if cause.to_string().to_lowercase().contains("out of sync") => ended(url),
+        Error::Driver(DriverError::PacketOutOfOrder) => ended(url),
         Error::Driver(DriverError::FromRow { .. } | DriverError::FromValue { .. }) => Fault::stop(
             format!("{url} gave an answer of an unexpected shape"),
             "use a server that docs/servers.md lists",
@@ -87,6 +91,10 @@ pub fn fault_of(url: &MysqlUrl, error: &Error) -> Fault {
             Fault::retry(format!("cannot reach {url}: {}", cause.unwrap_or(error)), fix)
         }
     }
+}
+
+fn ended(url: &MysqlUrl) -> Fault {
+    Fault::retry(format!("{url} has ended the connection"), "look at its `wait_timeout` and its error log")
 }
 
 /// rustls reports a refused certificate as invalid data, and a missing CA file is not found.

@@ -95,14 +95,14 @@ async fn dump_and_restore(source: &Server, target: &Server) {
 }
 
 /// The server's own replication, in parallel.
-struct Replica {
-    server: Server,
+pub struct Replica {
+    pub server: Server,
     /// MySQL 8 renamed the statements.
     noun: &'static str,
 }
 
 impl Replica {
-    async fn start(bench: Bench) -> Self {
+    pub async fn start(bench: Bench) -> Self {
         let (noun, workers) = match bench.flavor {
             flavor if flavor.is_mariadb() => ("SLAVE", "slave-parallel-threads"),
             flavor if flavor.is_mysql_8_or_later() => ("REPLICA", "replica-parallel-workers"),
@@ -113,7 +113,7 @@ impl Replica {
         Self { server: bench.server(&options).await, noun }
     }
 
-    async fn point_at(&self, source: &Server) {
+    pub async fn point_at(&self, source: &Server) {
         let (statement, key) =
             if self.noun == "REPLICA" { ("REPLICATION SOURCE", "SOURCE") } else { ("MASTER", "MASTER") };
         let by_gtid = if source.flavor().is_mariadb() { "USE_GTID = slave_pos" } else { "AUTO_POSITION = 1" };
@@ -122,7 +122,7 @@ impl Replica {
     }
 
     /// Applies all that the source has committed.
-    async fn catch_up(&self, source: &Server) {
+    pub async fn catch_up(&self, source: &Server) {
         let (executed, wait) = if source.flavor().is_mariadb() {
             ("gtid_binlog_pos", "MASTER_GTID_WAIT")
         } else {

@@ -1,6 +1,6 @@
 //! DDL runs on the target exactly once.
 
-use integration::{Flavor, Pipeline, Proxy};
+use integration::{Flavor, Pipeline, Proxy, SYNC, Server};
 
 use super::{ITEM, following};
 use crate::flavors;
@@ -38,4 +38,23 @@ async fn a_column_filled_by_chance_gets_the_sources_values() {
         pipeline.source.sql(&format!("ALTER TABLE shop.item ADD token CHAR(36) DEFAULT {default}")).await;
         pipeline.assert_converges().await;
     }
+}
+
+#[tokio::test]
+async fn a_target_with_other_defaults_gets_the_collations_of_the_source() {
+    let flavors = Flavor::under_test();
+    let older = flavors.iter().find(|flavor| !flavor.is_mysql_8_or_later()).unwrap_or(&flavors[0]);
+    let newer = flavors.iter().find(|flavor| flavor.is_mysql_8_or_later()).unwrap_or(older);
+    let (source, target) = tokio::join!(Server::start(*older, &[]), Server::start(*newer, &[]));
+    target.sql("CREATE DATABASE shop CHARSET latin1").await;
+    let mut pipeline = Pipeline::between(source, target).await;
+    let tables = "USE shop; CREATE TABLE a (k VARCHAR(9) PRIMARY KEY COMMENT 'CHARACTER SET utf8mb4');
+        CREATE TABLE b (k VARCHAR(9) CHARSET utf8mb4 PRIMARY KEY) CHARSET latin1";
+    pipeline.source.sql(tables).await;
+    pipeline.start().await;
+    pipeline.source.sql("CREATE TABLE shop.c (k VARCHAR(9) PRIMARY KEY)").await;
+    pipeline.suite.wait(SYNC).await;
+    let columns = "SELECT table_name, collation_name, column_comment FROM information_schema.columns
+        WHERE table_schema = 'shop' ORDER BY 1";
+    assert_eq!(pipeline.target.sql(columns).await, pipeline.source.sql(columns).await);
 }
