@@ -33,7 +33,8 @@ async fn exchange(subscription: &Arc<Subscription>, link: &mut ConsumerLink) -> 
             frame = link.receive() => frame,
         };
         match frame {
-            Ok(Frame::Message(FromConsumer::Start(from))) => {
+            Ok(Frame::Message(start @ (FromConsumer::Start(_) | FromConsumer::StartAtEarliest))) => {
+                let from = if let FromConsumer::Start(from) = start { from } else { Some(log.summary().start()) };
                 let from = subscription.start_link(from).await?;
                 link.send(&ToConsumer::Started(from));
                 let (mut reader, sender) = (Reader::new(log, from), link.batch_sender());

@@ -66,6 +66,8 @@ pub enum ToConsumer {
 pub enum FromConsumer {
     /// Asks for batches from this cursor, or else from the topic's end.
     Start(Option<Cursor>),
+    /// Asks for batches from the oldest that the topic holds.
+    StartAtEarliest,
     Snapshot(SnapshotRequest),
     /// Everything before the cursor is durable at the target, and the report describes it there.
     Progress(Option<Cursor>, Report),
