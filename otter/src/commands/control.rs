@@ -7,7 +7,11 @@ use cdc_link::{BrokerClient, Command, Recopy, Report, SubscriptionStatus};
 use cdc_program::{Fault, Recovery, Result, Retries, print};
 
 use super::status::{self, State, Summary, outdated_capture};
-use crate::{subscription_name, target};
+use crate::{
+    subscription_name,
+    sync::{hops, some_hops},
+    target,
+};
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 /// A write goes up and its outcome comes down. That can displace a row or ask for one again, whose outcome can call
@@ -16,14 +20,29 @@ const SITE_ROUNDS: usize = 3;
 
 /// Returns once the first copy is done and all that was committed before the call is settled at every target.
 pub async fn wait(config: &Config, sync: &str, timeout: Duration) -> Result<()> {
-    let hops = config.hops(sync)?;
-    let turns = if hops.len() == 1 { 1 } else { SITE_ROUNDS * hops.len() };
+    let began = tokio::time::Instant::now();
+    let listing = async {
+        let mut retries = Retries::default();
+        loop {
+            match some_hops(config, sync).await {
+                Err(fault) if fault.recovery == Recovery::Retry && began.elapsed() < timeout => {
+                    retries.after(fault).await?
+                }
+                listed => return listed,
+            }
+        }
+    };
+    wait_for_hops(config, &listing.await?, timeout).await
+}
+
+pub async fn wait_for_hops(config: &Config, hops: &[Hop], timeout: Duration) -> Result<()> {
+    let turns = hops.len() * if hops[0].role == Role::OneWay { 1 } else { SITE_ROUNDS };
     let mut obstacle = Fault::retry("erosa has not answered yet", "wait longer");
     let mut awaited = &hops[0];
     let settle_all = async {
         for hop in hops.iter().cycle().take(turns) {
             awaited = hop;
-            settle(config, hop, &hops, &mut obstacle).await?;
+            settle(config, hop, hops, &mut obstacle).await?;
         }
         Ok(())
     };
@@ -84,7 +103,7 @@ pub async fn command(config: &Config, sync: &str, command: Command) -> Result<()
     // An upward link learns from the downward one which tables are copied again.
     let is_partial = matches!(command, Command::Recopy(Recopy { tables: Some(_), .. }));
     let mut faults = Vec::new();
-    for hop in config.hops(sync)?.iter().filter(|hop| hop.role != Role::Up || !is_partial) {
+    for hop in some_hops(config, sync).await?.iter().filter(|hop| hop.role != Role::Up || !is_partial) {
         faults.extend(command_hop(config, hop, command.clone()).await.err());
     }
     Fault::combine(faults)
@@ -108,7 +127,7 @@ async fn command_hop(config: &Config, hop: &Hop, command: Command) -> Result<()>
 
 /// Leaves out the change at which a sync has stopped.
 pub async fn skip(config: &Config, sync: &str) -> Result<()> {
-    for hop in config.hops(sync)? {
+    for hop in some_hops(config, sync).await? {
         let report = status::of_hop(config, &hop).await?.and_then(|status| status.report);
         if let Some(Report::Stopped { fault, offset: Some(offset) }) = report {
             command_hop(config, &hop, Command::Skip(offset)).await?;
@@ -124,7 +143,7 @@ pub async fn skip(config: &Config, sync: &str) -> Result<()> {
 /// All that stands in a sync's way, found without writing anything.
 pub async fn problems(config: &Config, sync: &str) -> Result<Vec<Fault>> {
     let mut problems = Vec::new();
-    for hop in config.hops(sync)? {
+    for hop in hops(config, sync).await? {
         match status::of_hop(config, &hop).await.map(|status| Summary::new(config, &hop, status.as_ref())) {
             Ok(summary) => problems.extend(summary.fault.into_iter().chain(summary.capture_fault)),
             Err(fault) => problems.push(fault),

@@ -11,9 +11,9 @@ use cdc_config::Config;
 use cdc_link::{Command as Order, Recopy};
 use cdc_program::{Fault, Result, until_signal};
 use clap::Subcommand;
-pub use control::wait;
+pub use control::{wait, wait_for_hops};
 
-use crate::sync::run_hop;
+use crate::{reshard, sync};
 
 #[derive(Subcommand)]
 pub enum SyncCommand {
@@ -53,6 +53,9 @@ pub enum SyncCommand {
     },
     /// List the writes that lost a conflict, print the SQL that restores one, or prune old ones
     Conflicts(conflicts::Options),
+    /// Move a cluster to other shards while clients write
+    #[command(subcommand)]
+    Reshard(reshard::Command),
     /// List every setting, privilege or table that stands in the way, each with its fix
     Doctor { syncs: Vec<String> },
 }
@@ -61,16 +64,22 @@ impl SyncCommand {
     pub async fn run(self, config: &Config) -> Result<()> {
         match self {
             Self::Run { syncs, site } => {
-                let mut hops: Vec<_> =
-                    chosen(config, syncs)?.iter().flat_map(|name| config.hops(name)).flatten().collect();
-                if let Some(site) = site {
-                    config.server(&site)?;
-                    hops.retain(|hop| hop.to == site);
-                    if hops.is_empty() {
+                let syncs = chosen(config, syncs)?;
+                if let Some(site) = &site {
+                    config.server(site)?;
+                    let writes_there = |name: &String| {
+                        config.hops(name).ok().is_none_or(|hops| {
+                            hops.iter().any(|hop| hop.to == *site || config.clusters.contains_key(&hop.to))
+                        })
+                    };
+                    if !syncs.iter().any(writes_there) {
                         return Err(Fault::reconfigure(format!("no sync writes to `{site}`"), "correct --site"));
                     }
                 }
-                until_signal(cdc_program::run_all(hops.into_iter().map(|hop| run_hop(config.clone(), hop)))).await
+                until_signal(cdc_program::run_all(
+                    syncs.into_iter().map(|name| sync::run(config.clone(), name, site.clone())),
+                ))
+                .await
             }
             Self::Wait { sync, timeout } => control::wait(config, &sync, timeout).await,
             Self::Status { syncs, json } => status::status(config, &chosen(config, syncs)?, json).await,
@@ -81,6 +90,7 @@ impl SyncCommand {
                 control::command(config, &sync, Order::Recopy(Recopy { id: fastrand::u64(..), tables })).await
             }
             Self::Conflicts(options) => options.run(config).await,
+            Self::Reshard(command) => command.run(config).await,
             Self::Doctor { syncs } => {
                 let mut findings = Vec::new();
                 for name in chosen(config, syncs)? {
@@ -92,9 +102,19 @@ impl SyncCommand {
     }
 }
 
+/// A cluster counts as the sync that keeps its standbys.
 fn chosen(config: &Config, named: Vec<String>) -> Result<Vec<String>> {
-    named.iter().try_for_each(|name| config.sync(name).map(drop))?;
-    let syncs: Vec<_> = config.syncs.keys().filter(|name| named.is_empty() || named.contains(name)).cloned().collect();
+    named
+        .iter()
+        .filter(|name| !config.clusters.contains_key(*name))
+        .try_for_each(|name| config.sync(name).map(drop))?;
+    let syncs: Vec<_> = config
+        .syncs
+        .keys()
+        .chain(config.clusters.keys())
+        .filter(|name| named.is_empty() || named.contains(name))
+        .cloned()
+        .collect();
     if syncs.is_empty() {
         return Err(Fault::reconfigure(
             "the configuration has no sync",

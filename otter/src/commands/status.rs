@@ -1,12 +1,12 @@
 //! What the running otter has told the brokers about a sync.
 
 use cdc_change::Patterns;
-use cdc_config::{Config, Hop, Role};
+use cdc_config::{Config, Hop};
 use cdc_link::{BrokerClient, Report, SubscriptionStatus};
 use cdc_program::{Fault, Result, now_us, print};
 use serde::Serialize;
 
-use crate::subscription_name;
+use crate::{subscription_name, sync::hops};
 
 /// From the best to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -33,7 +33,7 @@ pub struct Summary {
     pub fault: Option<Fault>,
     /// Why the topic itself may be behind the source.
     pub capture_fault: Option<Fault>,
-    /// Of a multi-site sync.
+    /// Of a sync of several sites, or to several shards.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     links: Vec<Summary>,
 }
@@ -50,7 +50,7 @@ pub async fn of_hop(config: &Config, hop: &Hop) -> Result<Option<SubscriptionSta
 
 /// An erosa that has not read the configuration since it changed may lack some of the sync's tables.
 pub fn outdated_capture(config: &Config, hop: &Hop, status: &SubscriptionStatus) -> Option<Fault> {
-    let captured = config.servers[&hop.from].capture.0.iter();
+    let captured = config.servers.get(&hop.from)?.capture.0.iter();
     let needed = captured.filter(|pattern| hop.tables.0.iter().any(|tables| tables.overlaps(pattern)));
     let needed = Patterns(needed.cloned().collect());
     let lacking = cdc_config::uncovered(&needed, status.topic.tables.as_ref()?)?;
@@ -71,7 +71,7 @@ impl Summary {
         });
         let mut summary = Self {
             sync: hop.sync.clone(),
-            ends: (hop.role != Role::OneWay).then(|| Ends { from: hop.from.clone(), to: hop.to.clone() }),
+            ends: (hop.name != hop.sync).then(|| Ends { from: hop.from.clone(), to: hop.to.clone() }),
             links: Vec::new(),
             state: State::NotRunning,
             events_behind,
@@ -157,7 +157,7 @@ impl Summary {
 
 pub async fn status(config: &Config, syncs: &[String], as_json: bool) -> Result<()> {
     for sync in syncs {
-        let (hops, mut links) = (config.hops(sync)?, Vec::new());
+        let (hops, mut links) = (hops(config, sync).await?, Vec::new());
         for hop in &hops {
             let summary = match of_hop(config, hop).await {
                 Ok(status) => Summary::new(config, hop, status.as_ref()),
@@ -167,7 +167,11 @@ pub async fn status(config: &Config, syncs: &[String], as_json: bool) -> Result<
             };
             links.push(summary);
         }
-        let summary = if links.len() == 1 { links.remove(0) } else { Summary::of_links(links) };
+        let summary = match links.len() {
+            0 => continue,
+            1 if hops[0].name == *sync => links.remove(0),
+            _ => Summary::of_links(links),
+        };
         let text = if as_json { serde_json::to_string(&summary).expect("it is plain data") } else { summary.text() };
         print(format!("{text}\n").as_bytes())?;
     }

@@ -28,9 +28,7 @@ pub fn exclusion<'a>(
     sync: &'a Hop,
     table: &'a TableName,
 ) -> impl Fn(&str) -> bool + std::marker::Sync + 'a {
-    move |column| {
-        sync.exclude_columns.covers(table, column) || config.servers[&sync.from].exclude_columns.covers(table, column)
-    }
+    move |column| sync.exclude_columns.covers(table, column) || config.excludes(&sync.from, table, column)
 }
 
 pub async fn has_rows(connection: &mut Connection, name: &TableName) -> Result<bool> {
@@ -57,7 +55,8 @@ pub fn covers_nothing(pattern: &Pattern) -> Fault {
 
 /// A cascade leaves no trace in the binlog, so the target must run it, and for that it needs the parent's changes.
 pub fn check_parents(name: &TableName, source: &Table, config: &Config, sync: &Hop) -> Result<()> {
-    let is_synced = |parent| sync.tables.covers(parent) && config.servers[&sync.from].capture.covers(parent);
+    let captured = config.capture(&sync.from)?;
+    let is_synced = |parent| sync.tables.covers(parent) && captured.covers(parent);
     let Some(key) = cascading_keys(source).find(|key| !is_synced(&key.parent)) else { return Ok(()) };
     Err(unsynced_parent(name, &key.parent))
 }
@@ -86,7 +85,10 @@ impl Session<'_> {
             let has_claim = serde_json::from_str::<TableState>(&entry)
                 .is_ok_and(|table| table.target == *target && table.claim != Claim::None);
             let mut hops = self.config.syncs.keys().flat_map(|name| self.config.hops(name)).flatten();
-            if has_claim && (hops.any(|hop| hop.name == other) || !self.sync.overwrite) {
+            if has_claim
+                && !cdc_shard::is_housekeeping(&other)
+                && (hops.any(|hop| hop.name == other) || !self.sync.overwrite)
+            {
                 return Err(Fault::stop(
                     format!("sync `{other}` writes to {target} too, and each would replace the other's rows"),
                     format!(
@@ -120,7 +122,8 @@ impl Session<'_> {
         let (mut adopted, mut refused, mut source) = (Vec::new(), Vec::new(), None);
         let mut compared = Vec::new();
         let mut targets = std::collections::BTreeSet::new();
-        for name in planned {
+        // A reshard has looked at its targets itself.
+        for name in planned.iter().filter(|_| !self.sync.is_move) {
             let target = self.sync.rename.table(name);
             if source_server == self.connection.server.fingerprint && self.sync.tables.covers(&target) {
                 let error = format!("the target is the source itself, so {target} would be copied onto itself");

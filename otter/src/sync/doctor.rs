@@ -32,6 +32,10 @@ pub async fn examine(config: &Config, sync: &Hop, target: &mut Connection, probl
         Role::OneWay => {}
     }
 
+    // The tables of a cluster are on no one server, and those of a share are not to be equal.
+    if config.clusters.contains_key(&sync.from) || sync.slice.is_some() {
+        return Ok(());
+    }
     let has_begun = Marks::exist(target, &sync.name).await.unwrap_or(false);
     let mut source = Connection::open(&config.server(&sync.from)?.urls[0]).await?;
     let mut occupied = Vec::new();

@@ -7,13 +7,17 @@
 mod admission;
 mod copy;
 mod doctor;
+mod hops;
 mod intake;
 mod overflow;
 mod rows;
 mod schema_change;
 mod session;
+mod share;
 mod sites;
 mod state;
+
+use std::sync::{Arc, atomic::AtomicU64};
 
 pub use admission::exclusion;
 use cdc_change::Cursor;
@@ -21,13 +25,14 @@ use cdc_config::{Config, Hop, Role};
 use cdc_link::{BrokerClient, Controls, Frame, FromConsumer, Link, Report, ToConsumer};
 use cdc_program::{Fault, Recovery, Result, Retries};
 pub use doctor::examine;
+pub use hops::{cluster_record, hops, run, some_hops};
 use session::Session;
 use sites::{Ascent, Watch};
-pub use sites::{Note, conflicts, realign};
+pub use sites::{Note, conflicts, preflight, realign};
 
 use crate::{apply::Failure, subscription_name, target};
 
-type BrokerLink = Link<ToConsumer, FromConsumer>;
+pub type BrokerLink = Link<ToConsumer, FromConsumer>;
 
 /// How to apply the stretch of the topic in which a group has failed.
 #[derive(Clone, Copy, Default)]
@@ -47,17 +52,32 @@ struct Supervisor {
     has_run: bool,
     /// Outlives the sessions of an upward hop, as it may have read much.
     watch: Option<Watch>,
+    copied: Arc<AtomicU64>,
 }
 
-/// Runs until its settings turn out to be wrong. A sync that stops at its data waits for an operator instead.
-pub async fn run_hop(config: Config, hop: Hop) -> Result<()> {
+/// Runs until its settings turn out to be wrong. A sync that stops at its data waits for an operator instead, but a
+/// reshard's hop ends. It counts in `copied` the rows of its snapshots.
+pub async fn run_hop(config: Config, hop: Hop, copied: Arc<AtomicU64>) -> Result<()> {
     let broker = BrokerClient::new(&config, &hop.from);
-    let mut supervisor =
-        Supervisor { config, hop, broker, caution: Caution::default(), stopped: None, has_run: false, watch: None };
+    let mut supervisor = Supervisor {
+        config,
+        hop,
+        broker,
+        caution: Caution::default(),
+        stopped: None,
+        has_run: false,
+        watch: None,
+        copied,
+    };
     let mut retries = Retries::default();
     loop {
-        if let Err(fault) = supervisor.hold_link().await {
-            retries.after(fault.about(&supervisor.hop)).await?;
+        match supervisor.hold_link().await {
+            Ok(()) => {}
+            Err(fault) if fault == retired() => {
+                tracing::warn!("{}", fault.about(&supervisor.hop));
+                return supervisor.broker.unsubscribe(&subscription_name(&supervisor.hop.name)).await;
+            }
+            Err(fault) => retries.after(fault.about(&supervisor.hop)).await?,
         }
     }
 }
@@ -96,6 +116,7 @@ impl Supervisor {
                 Err(fault)
             }
             _ if !is_known => Ok(()),
+            _ if self.hop.is_move || fault == retired() => Err(fault),
             Recovery::Reconfigure if !self.has_run => {
                 link.close_with(&FromConsumer::Progress(None, Report::Stopped { fault: fault.clone(), offset })).await;
                 Err(fault)
@@ -128,16 +149,35 @@ impl Supervisor {
             return ascent.follow().await;
         }
         let mut session = Session::open(config, hop, link, controls, *caution).await?;
-        self.has_run = true;
+        (self.has_run, session.copied) = (true, self.copied.clone());
         session.follow().await
     }
+}
+
+fn retired() -> Fault {
+    Fault::stop(
+        "it has ended for good, as its target has become a shard of its own",
+        "take it out of the configuration",
+    )
+}
+
+/// Keeps a hop from ever writing again, in whichever process it runs.
+pub async fn retire(config: &Config, hop: &Hop) -> Result<()> {
+    let mut connection = target::connect_to_primary(&config.server(&hop.to)?.urls).await?;
+    let (marks, _) = target::marks::Marks::take_over(&mut connection, hop).await?;
+    let mut state = state::State::read(marks.load_state(&mut connection).await?)?;
+    state.forget(|_, _| true);
+    state.link.is_retired = true;
+    crate::apply::run_transaction(&mut connection, &marks, None, state.take_statements(&marks))
+        .await
+        .map_err(|failure| failure.fault)
 }
 
 fn out_of_step(what: &str) -> Fault {
     Fault::retry(format!("the broker did not {what}"), "run the same release of otter and eromanga")
 }
 
-async fn open_link(broker: &BrokerClient, name: &str) -> Result<(BrokerLink, Controls)> {
+pub async fn open_link(broker: &BrokerClient, name: &str) -> Result<(BrokerLink, Controls)> {
     let mut link = broker.consume(&subscription_name(name)).await?;
     match link.receive().await? {
         Frame::Message(ToConsumer::Opened(controls)) => Ok((link, controls)),
@@ -146,7 +186,7 @@ async fn open_link(broker: &BrokerClient, name: &str) -> Result<(BrokerLink, Con
 }
 
 /// Asks for batches from a cursor, or else from the topic's end, and returns where they begin.
-async fn start_stream(link: &mut BrokerLink, from: Option<Cursor>, sync: &str) -> Result<Cursor> {
+pub async fn start_stream(link: &mut BrokerLink, from: Option<Cursor>, sync: &str) -> Result<Cursor> {
     link.send(&FromConsumer::Start(from));
     match expect_frame(link.receive().await?, sync)? {
         Frame::Message(ToConsumer::Started(start)) => Ok(start),

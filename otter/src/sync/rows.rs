@@ -1,6 +1,6 @@
 //! Decides for each run of rows whether and how it goes to the target.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use cdc_change::{Cursor, Damage, RowChange, Rows, TableSchema};
 use cdc_config::Role;
@@ -8,7 +8,7 @@ use cdc_format::describe_row;
 use cdc_program::{Fault, Result};
 use foldhash::HashMap;
 
-use super::{admission, session::Session, sites, state::Phase};
+use super::{admission, session::Session, share::Share, sites, state::Phase};
 use crate::{
     apply::{Failure, Group, Manner},
     target::{self, Mapping, TargetTable, marks::NoteLane},
@@ -18,7 +18,7 @@ const DESCRIPTION_CHARS_MAX: usize = 300;
 
 /// By the address of the source's schema, which the entry keeps taken.
 #[derive(Default)]
-pub struct TargetTables(HashMap<usize, (Arc<TableSchema>, Arc<TargetTable>)>);
+pub struct TargetTables(HashMap<usize, (Arc<TableSchema>, Arc<TargetTable>, Option<Arc<Share>>)>);
 
 impl TargetTables {
     pub fn clear(&mut self) {
@@ -26,7 +26,7 @@ impl TargetTables {
     }
 
     pub fn forget(&mut self, names: &[cdc_change::TableName]) {
-        self.0.retain(|_, (_, table)| !names.contains(&table.name));
+        self.0.retain(|_, (_, table, _)| !names.contains(&table.name));
     }
 }
 
@@ -46,6 +46,32 @@ struct Piece<'a> {
     source: Source,
     manner: Manner,
     origin: &'a str,
+    /// If the hop takes only a share: for each change, whether its row is in that before, and after.
+    sides: Option<Vec<[bool; 2]>>,
+}
+
+impl<'a> Piece<'a> {
+    fn offset_of(&self, index: u32) -> u64 {
+        self.offset + if self.source == Source::Note { 0 } else { index.into() }
+    }
+
+    /// Each change that concerns the target, with its offset. A row that enters the share is inserted, and one that
+    /// leaves it is deleted, which is no delete of the source's and so cascades to nothing.
+    fn changes(&self) -> impl Iterator<Item = Result<(u64, RowChange<'a>, Manner), Damage>> {
+        (0..).zip(self.rows.changes()).filter_map(|(index, change)| {
+            let sides = self.sides.as_ref().map_or([true; 2], |sides| sides[index as usize]);
+            let quiet =
+                if matches!(self.manner, Manner::Live { .. }) { Manner::Live { cascades: false } } else { self.manner };
+            let (change, manner) = match (change, sides) {
+                (Err(damage), _) => return Some(Err(damage)),
+                (_, [false, false]) => return None,
+                (Ok(RowChange::Update { before, .. }), [true, false]) => (RowChange::Delete { before }, quiet),
+                (Ok(RowChange::Update { after, .. }), [false, true]) => (RowChange::Insert { after }, quiet),
+                (Ok(change), _) => (change, self.manner),
+            };
+            Some(Ok((self.offset_of(index), change, manner)))
+        })
+    }
 }
 
 /// The rows of one group.
@@ -86,29 +112,40 @@ impl Session<'_> {
             Some(Phase::Live { .. }) => Manner::Live { cascades: rows.cascades },
             Some(Phase::Wanted) => return Ok(()),
             None => {
-                if self.state.link.has_planned && self.sync.tables.covers(&schema.name) {
+                if self.state.link.has_planned && self.takes(&schema.name) {
                     self.state.want(&schema.name, self.sync.rename.table(&schema.name));
                 }
                 return Ok(());
             }
         };
         let manner = if source == Source::Note { Manner::Snapshot } else { manner };
-        let table = self.target_of(schema).await?;
+        let (table, share) = self.target_of(schema).await?;
+        let sides = match share {
+            Some(share) => Some(
+                Box::pin(share.sides(&mut self.connection, &table, rows))
+                    .await
+                    .map_err(|failure| Failure { offset: Some(offset), ..failure })?,
+            ),
+            None => None,
+        };
+        if is_snapshot {
+            self.copied.fetch_add(rows.count.into(), Ordering::Relaxed);
+        }
         let origin = if source == Source::Changes { run.next_origin } else { "" };
-        run.pieces.push(Piece { table, rows, offset, source, manner, origin });
+        run.pieces.push(Piece { table, rows, offset, source, manner, origin, sides });
         Ok(())
     }
 
-    async fn target_of(&mut self, schema: &Arc<TableSchema>) -> Result<Arc<TargetTable>> {
+    #[inline]
+    async fn target_of(&mut self, schema: &Arc<TableSchema>) -> Result<(Arc<TargetTable>, Option<Arc<Share>>)> {
         let address = Arc::as_ptr(schema) as usize;
-        Ok(match self.targets.0.get(&address) {
-            Some((_, table)) => table.clone(),
-            None => {
-                let table = Arc::new(Box::pin(self.describe(schema)).await?);
-                self.targets.0.insert(address, (schema.clone(), table.clone()));
-                table
-            }
-        })
+        if let Some((_, table, share)) = self.targets.0.get(&address) {
+            return Ok((table.clone(), share.clone()));
+        }
+        let table = Arc::new(Box::pin(self.describe(schema)).await?);
+        let share = Box::pin(self.share_of(&table)).await?.map(Arc::new);
+        self.targets.0.insert(address, (schema.clone(), table.clone(), share.clone()));
+        Ok((table, share))
     }
 
     async fn describe(&mut self, schema: &TableSchema) -> Result<TargetTable> {
@@ -122,9 +159,9 @@ impl Session<'_> {
         if self.sync.role == Role::Down {
             self.check_site_table(schema, &table).await?;
         }
+        let is_shared = self.sync.rename.merges(&schema.name) || self.sync.is_move;
         let is_excluded = admission::exclusion(self.config, self.sync, &schema.name);
-        let mapping =
-            Mapping { name: name.clone(), is_excluded: &is_excluded, is_shared: self.sync.rename.merges(&schema.name) };
+        let mapping = Mapping { name: name.clone(), is_excluded: &is_excluded, is_shared };
         TargetTable::new(
             schema.clone(),
             mapping,
@@ -141,26 +178,24 @@ impl Session<'_> {
         let origin = pieces.first().map(|piece| piece.origin).filter(|origin| !origin.is_empty());
         group.origin = origin.filter(|origin| pieces.iter().all(|piece| piece.origin == *origin));
         let is_cautious = self.marked < self.caution.until;
-        for Piece { table, rows, offset: first, source, manner, .. } in &pieces {
-            let offset_of = |index: u32| first + if *source == Source::Note { 0 } else { index.into() };
-            if is_down {
-                let offsets = (0..).map(offset_of).zip(rows.changes());
-                for (offset, change) in offsets.filter(|(offset, _)| !self.skip.contains(offset)) {
-                    sites::check_whole(table, change?, self.name)
-                        .map_err(|fault| Failure { offset: Some(offset), ..fault.into() })?;
-                }
-            }
+        for piece @ Piece { table, rows, offset: first, .. } in &pieces {
             let is_searching = self.caution.is_searching && *first < self.caution.until;
-            if !is_searching && self.skip.range(*first..=offset_of(rows.count.saturating_sub(1))).next().is_none() {
-                group.add(table, rows.changes(), *manner)?;
+            let skips = self.skip.range(*first..=piece.offset_of(rows.count.saturating_sub(1))).next().is_some();
+            if !is_searching && !skips && !is_down && piece.sides.is_none() {
+                group.add(table, rows.changes(), piece.manner)?;
                 continue;
             }
-            for (offset, change) in (0..).map(offset_of).zip(rows.changes()) {
-                let change = change?;
-                if self.skip.contains(&offset) {
+            for change in piece.changes() {
+                let (offset, change, manner) = change?;
+                if skips && self.skip.contains(&offset) {
                     group.add_statement(self.marks.keep_skipped(offset, &record(&table.source, change)));
-                } else {
-                    group.add_alone(table, change, *manner, (offset, label(&table.source, change)))?;
+                    continue;
+                }
+                let is_whole = if is_down { sites::check_whole(table, change, self.name) } else { Ok(()) };
+                is_whole.map_err(|fault| Failure { offset: Some(offset), ..fault.into() })?;
+                match is_searching {
+                    true => group.add_alone(table, change, manner, (offset, label(&table.source, change)))?,
+                    false => group.add(table, [Ok(change)].into_iter(), manner)?,
                 }
             }
         }

@@ -242,7 +242,7 @@ impl Session<'_> {
     async fn check_result(&mut self, name: &TableName, change: &mut Change<'_>) -> Result<()> {
         let target = self.sync.rename.table(name);
         change.connection.make_transactional(&target).await?;
-        let capture = &self.config.servers[&self.sync.from].capture;
+        let capture = self.config.capture(&self.sync.from)?;
         let names = change.parsed.iter().flat_map(|parsed| &parsed.names).map(|(_, name)| name);
         for outsider in names.filter(|name| !self.sync.tables.covers(name) || !capture.covers(name)) {
             let (there, parent) = (change.connection.0.table(&target).await?, self.sync.rename.table(outsider));

@@ -1,6 +1,10 @@
 //! One run of a sync, from reading its mark to its first fault.
 
-use std::{collections::BTreeSet, convert::Infallible};
+use std::{
+    collections::BTreeSet,
+    convert::Infallible,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use cdc_change::{Cursor, Entry, SchemaCache, SnapshotStep, TableName, TableSchema};
 use cdc_config::{Config, Hop, Role};
@@ -26,9 +30,11 @@ pub struct Session<'a> {
     pub sync: &'a Hop,
     /// The link whose transactions in the topic came from the target, if there is one.
     reverse: Option<String>,
-    /// Whether it wrote the transaction being read.
+    /// Whether it wrote the transaction being read. For a reshard: whether any reshard did.
     pub is_echo: bool,
     pub has_checked_counters: bool,
+    /// Counts the rows of snapshots.
+    pub copied: Arc<AtomicU64>,
     link: &'a mut BrokerLink,
     pub skip: BTreeSet<u64>,
     pub caution: Caution,
@@ -59,6 +65,10 @@ impl<'a> Session<'a> {
         let mut connection = target::connect_to_primary(&config.server(&sync.to)?.urls).await?;
         let (marks, mut cursor) = Marks::take_over(&mut connection, sync).await?;
         let mut state = State::read(marks.load_state(&mut connection).await?)?;
+
+        if state.link.is_retired {
+            return Err(super::retired().into());
+        }
 
         let recopy = controls.recopy.as_ref().filter(|recopy| state.link.last_recopy != Some(recopy.id));
         if sync.role == Role::Down {
@@ -91,6 +101,7 @@ impl<'a> Session<'a> {
             reverse: sync.reverse().map(|hop| hop.name),
             is_echo: false,
             has_checked_counters: false,
+            copied: Arc::default(),
             targets: TargetTables::default(),
             small_tables: BTreeSet::new(),
             intake: Intake::new(sync, start),
@@ -152,7 +163,8 @@ impl<'a> Session<'a> {
                 match entry {
                     Entry::Schema(encoded) => schemas.push(self.schemas.get(encoded, |schema| schema)?),
                     Entry::Begin(transaction) => {
-                        self.is_echo = self.reverse.as_deref() == Some(transaction.link);
+                        self.is_echo = self.reverse.as_deref() == Some(transaction.link)
+                            || (self.sync.is_move && cdc_shard::is_housekeeping(transaction.link));
                         run.next_origin = transaction.origin;
                     }
                     Entry::Commit if self.caution.is_searching && offset <= self.caution.until => {
@@ -199,6 +211,7 @@ impl<'a> Session<'a> {
         let at_fault = |failure: Failure| Failure { offset: Some(offset), ..failure };
         let skipped = match entry {
             Entry::Ddl(ddl) if is_skipped => serde_json::json!({"op": "ddl", "db": ddl.database, "sql": ddl.text()}),
+            Entry::Ddl(ddl) if self.sync.is_move => return Ok(self.refuse_ddl(&ddl)?),
             Entry::Ddl(ddl) => return self.change_schema(&ddl, offset, end).await.map_err(at_fault),
             Entry::Gap(gap) if is_skipped => serde_json::json!({"op": "gap", "reason": gap}),
             Entry::Gap(_) if !self.state.link.has_planned => return Ok(()),
@@ -211,6 +224,9 @@ impl<'a> Session<'a> {
                 self.leave_out(|name, _| !captured.covers(name))?;
                 self.state.link.needs_listing |= self.state.link.has_planned;
                 return self.commit(end, Vec::new()).await;
+            }
+            Entry::Snapshot(_, SnapshotStep::TableBegin { table, .. }) if self.sync.is_move => {
+                return self.begin_share(&table, end).await;
             }
             Entry::Snapshot(_, step) => return self.copy(step, end).await,
             Entry::Schema(_) | Entry::Begin(_) | Entry::Rows(_) | Entry::Commit | Entry::Mark { .. } => {

@@ -27,6 +27,9 @@ pub struct LinkState {
     pub ddl: Option<(u64, u32)>,
     /// The newest ALTERs of shared targets: the CRC of each one's text, and the source tables that have had it.
     pub shared_alters: Vec<(u32, Vec<TableName>)>,
+    /// Its target has become a shard of its own, so nothing more may be applied.
+    #[serde(default)]
+    pub is_retired: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

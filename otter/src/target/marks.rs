@@ -85,6 +85,16 @@ fn note_statement(link: &str, lane: NoteLane, fence: &str, note: &[u8]) -> State
     Statement { expect: Expect::Mark, ..sql.into() }
 }
 
+/// Gives a link that has no lanes of its own the row for [`guest_note`].
+pub async fn admit_guest(connection: &mut Connection, link: &str) -> Result<()> {
+    ensure_tables(connection, &TABLES).await?;
+    let row = format!("{}, {}, {VERSION}, 0", quote_text(link), NoteLane::Guest as u8);
+    connection
+        .execute(format!("INSERT IGNORE INTO {DATABASE}.marks (link, lane, version, epoch) VALUES ({row})"))
+        .await
+        .map(drop)
+}
+
 /// A note in the name of a link that another process runs.
 pub fn guest_note(link: &str, note: &[u8]) -> Statement {
     note_statement(&quote_text(link), NoteLane::Guest, "", note)
@@ -101,7 +111,7 @@ impl Marks {
     pub async fn take_over(connection: &mut Connection, hop: &Hop) -> Result<(Self, Option<Cursor>)> {
         ensure_tables(connection, &TABLES).await?;
         let (origin, carries_notes) = (hop.from.clone(), hop.role != Role::OneWay);
-        let marks = Self { link: quote_text(&hop.name), epoch: fastrand::u64(..), origin, carries_notes };
+        let marks = Self { link: quote_text(&hop.link()), epoch: fastrand::u64(..), origin, carries_notes };
         let Self { link, epoch, .. } = &marks;
         let note_lanes = (NoteLane::Guest as usize..=NoteLane::Heartbeat as usize).filter(|_| marks.carries_notes);
         let rows: Vec<_> = (0..hop.connections)

@@ -6,7 +6,7 @@ pub mod ddl;
 pub mod marks;
 mod table;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cdc_change::{Pattern, TableName};
 use cdc_config::MysqlUrl;
@@ -54,6 +54,16 @@ pub async fn connect_to_primary(urls: &[MysqlUrl]) -> Result<Connection> {
     Err(Fault::of_candidates(faults))
 }
 
+/// The name, the child and the parent of each foreign key that meets a condition on `key_column_usage`.
+pub async fn foreign_keys(connection: &mut Connection, condition: &str) -> Result<Vec<(String, TableName, TableName)>> {
+    let sql = format!(
+        "SELECT DISTINCT constraint_name, table_schema, table_name, referenced_table_schema, referenced_table_name \
+         FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL AND {condition}"
+    );
+    let rows = connection.rows::<(String, String, String, String, String)>(sql).await?;
+    Ok(rows.into_iter().map(|(key, a, b, c, d)| (key, TableName::new(a, b), TableName::new(c, d))).collect())
+}
+
 /// The foreign keys on the target that change a child's rows, by child.
 pub struct Cascades(BTreeMap<TableName, Vec<ForeignKey>>);
 
@@ -63,13 +73,10 @@ pub fn cascading_keys(table: &Table) -> impl Iterator<Item = &ForeignKey> {
 
 impl Cascades {
     pub async fn load(connection: &mut Connection) -> Result<Self> {
-        let sql = "SELECT DISTINCT table_schema, table_name FROM information_schema.key_column_usage \
-                   WHERE referenced_table_name IS NOT NULL";
-        let children = connection.rows::<(String, String)>(sql).await?;
+        let children: BTreeSet<_> =
+            foreign_keys(connection, "TRUE").await?.into_iter().map(|(_, child, _)| child).collect();
         let mut cascades = Self(BTreeMap::new());
-        cascades
-            .refresh(connection, children.into_iter().map(|(database, table)| TableName { database, table }).collect())
-            .await?;
+        cascades.refresh(connection, children.into_iter().collect()).await?;
         Ok(cascades)
     }
 

@@ -5,6 +5,7 @@ mod cluster;
 mod file;
 mod mysql_url;
 mod rename;
+mod shard_hops;
 mod start;
 mod sync;
 
@@ -143,6 +144,30 @@ impl Config {
             return Err(Fault::reconfigure(format!("server `{name}` captures nothing"), fix));
         }
         Ok(server)
+    }
+
+    /// The tables in the topic of a server or a cluster.
+    pub fn capture(&self, topic: &str) -> Result<Patterns> {
+        let Some(cluster) = self.clusters.get(topic) else { return Ok(self.source(topic)?.capture.clone()) };
+        let has_stream = self.streams().any(|name| name == topic);
+        require(
+            has_stream,
+            format!("cluster `{topic}` has no stream"),
+            "give the server of each shard a `capture` of its tables",
+        )?;
+        Ok(cluster.layout.patterns(&cluster.database))
+    }
+
+    /// Whether erosa keeps a column out of a topic.
+    pub fn excludes(&self, topic: &str, table: &TableName, column: &str) -> bool {
+        let on_server = |name: &str, table: &TableName| {
+            self.servers.get(name).is_some_and(|server| server.exclude_columns.covers(table, column))
+        };
+        let Some(cluster) = self.clusters.get(topic) else { return on_server(topic, table) };
+        let on_shard = |shard: &cdc_shard::Shard| {
+            on_server(&shard.server, &TableName::new(cluster.database_of(shard), &table.table))
+        };
+        cluster.first_map().shards.iter().any(on_shard)
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &String> {

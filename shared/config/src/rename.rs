@@ -7,7 +7,11 @@ use serde::Deserialize;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(try_from = "BTreeMap<String, String>")]
-pub struct Renames(Vec<Rule>);
+pub struct Renames {
+    rules: Vec<Rule>,
+    /// The database of every table, whatever the rules say.
+    home: Option<String>,
+}
 
 #[derive(Debug, Clone)]
 struct Rule {
@@ -21,17 +25,25 @@ struct Rule {
 
 impl Renames {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rules.is_empty() && self.home.is_none()
+    }
+
+    pub fn into_database(self, home: &str) -> Self {
+        Self { home: Some(home.to_owned()), ..self }
+    }
+
+    pub fn keeps_table_names(&self) -> bool {
+        self.rules.iter().all(|rule| rule.table.is_none())
     }
 
     fn rule(&self, name: &TableName) -> Option<&Rule> {
-        self.0.iter().find(|rule| rule.from.covers(name))
+        self.rules.iter().find(|rule| rule.from.covers(name))
     }
 
     pub fn table(&self, name: &TableName) -> TableName {
         let rule = self.rule(name);
         TableName::new(
-            rule.and_then(|rule| rule.database.as_ref()).unwrap_or(&name.database),
+            self.home.as_ref().or(rule.and_then(|rule| rule.database.as_ref())).unwrap_or(&name.database),
             rule.and_then(|rule| rule.table.as_ref()).unwrap_or(&name.table),
         )
     }
@@ -73,7 +85,7 @@ impl TryFrom<BTreeMap<String, String>> for Renames {
             let merges = shared || (database.is_some() && is_wild(old.0)) || (table.is_some() && is_wild(old.1));
             rules.push(Rule { from: from.parse()?, database, table, merges });
         }
-        Ok(Self(rules))
+        Ok(Self { rules, home: None })
     }
 }
 

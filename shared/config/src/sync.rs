@@ -4,6 +4,7 @@ use std::{fmt, ops::Deref};
 
 use cdc_change::Patterns;
 use cdc_program::Result;
+use cdc_shard::Slice;
 use serde::Deserialize;
 
 use crate::{ColumnPatterns, Config, Renames, require};
@@ -12,7 +13,7 @@ const CONNECTIONS_MAX: usize = 16;
 /// Leaves room for what otter adds to name a hop's subscriptions.
 const HOP_NAME_CHARS_MAX: usize = 89;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Sync {
     from: Option<String>,
@@ -55,7 +56,13 @@ pub struct Hop {
     pub from: String,
     pub to: String,
     pub role: Role,
-    settings: Sync,
+    /// The rows that it writes, by the names on the target. By default all.
+    pub slice: Option<Slice>,
+    /// It is a reshard's, and its target may hold other rows.
+    pub is_move: bool,
+    /// For messages.
+    pub(crate) label: String,
+    pub(crate) settings: Sync,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -68,7 +75,7 @@ pub enum Role {
 }
 
 impl Sync {
-    fn default_connections() -> usize {
+    pub(crate) fn default_connections() -> usize {
         4
     }
 
@@ -76,9 +83,13 @@ impl Sync {
         self.conflict_unit.unwrap_or_default()
     }
 
-    fn hop(&self, sync: &str, from: &str, to: &str, role: Role) -> Hop {
-        let name = if role == Role::OneWay { sync.to_owned() } else { format!("{sync}.{from}.{to}") };
-        Hop { name, sync: sync.to_owned(), from: from.to_owned(), to: to.to_owned(), role, settings: self.clone() }
+    pub(crate) fn hop(&self, sync: &str, from: &str, to: &str, role: Role) -> Hop {
+        let (name, label) = match role {
+            Role::OneWay => (sync.to_owned(), format!("sync `{sync}`")),
+            _ => (format!("{sync}.{from}.{to}"), format!("sync `{sync}` from {from} to {to}")),
+        };
+        let (sync, from, to) = (sync.to_owned(), from.to_owned(), to.to_owned());
+        Hop { name, sync, from, to, role, slice: None, is_move: false, label, settings: self.clone() }
     }
 
     fn hops(&self, name: &str) -> Vec<Hop> {
@@ -95,6 +106,11 @@ impl Sync {
 }
 
 impl Hop {
+    /// The name of its marks, which tells subscribers whether its writes are housekeeping.
+    pub fn link(&self) -> String {
+        if self.is_move { cdc_shard::housekeeping_link(&self.name) } else { self.name.clone() }
+    }
+
     /// The other direction between the same two sites.
     pub fn reverse(&self) -> Option<Self> {
         let role = match self.role {
@@ -124,13 +140,13 @@ impl Deref for Hop {
 
 impl fmt::Display for Hop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sync `{}`", self.sync)?;
-        if self.role == Role::OneWay { Ok(()) } else { write!(f, " from {} to {}", self.from, self.to) }
+        f.write_str(&self.label)
     }
 }
 
 impl Config {
-    /// In the order in which a write at the lowest site goes up, and its outcome comes down.
+    /// In the order in which a write at the lowest site goes up, and its outcome comes down. A hop to a cluster is
+    /// yet to be split by its map.
     pub fn hops(&self, sync: &str) -> Result<Vec<Hop>> {
         Ok(self.sync(sync)?.hops(sync))
     }
@@ -171,10 +187,15 @@ impl Config {
     }
 
     fn check_hop(&self, hop: &Hop) -> Result<()> {
-        let (source, _) = (self.source(&hop.from)?, self.server(&hop.to)?);
-        if let Some(stray) = hop.tables.0.iter().find(|tables| !source.capture.0.iter().any(|c| c.overlaps(tables))) {
-            let fix = format!("add \"{stray}\" to `capture` in [servers.{}]", hop.from);
-            return require(false, format!("server `{}` captures no table of `{stray}`", hop.from), fix);
+        let captured = self.capture(&hop.from)?;
+        if !self.clusters.contains_key(&hop.to) {
+            self.server(&hop.to)?;
+        }
+        if let Some(stray) = hop.tables.0.iter().find(|tables| !captured.0.iter().any(|c| c.overlaps(tables))) {
+            let (kind, key) =
+                if self.clusters.contains_key(&hop.from) { ("cluster", "tables") } else { ("server", "capture") };
+            let fix = format!("add \"{stray}\" to `{key}` in [{kind}s.{}]", hop.from);
+            return require(false, format!("{kind} `{}` captures no table of `{stray}`", hop.from), fix);
         }
         let is_apart = hop.from != hop.to || !hop.rename.is_empty();
         require(is_apart, "`from` and `to` are one server", "name another server, or add `rename`")?;

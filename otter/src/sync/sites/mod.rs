@@ -25,7 +25,7 @@ mod descent;
 mod identity;
 mod judge;
 mod note;
-mod preflight;
+pub mod preflight;
 #[cfg(test)]
 mod simulation;
 mod site_table;

@@ -98,10 +98,11 @@ impl<'a> Versions<'a> {
 }
 
 impl<'a> Note<'a> {
-    /// `None` for a mark without a note.
+    /// `None` for a mark without a note, or with a reshard's.
     pub fn decode(bytes: &'a [u8]) -> Result<Option<Self>, Damage> {
         match bytes.split_first() {
             None => Ok(None),
+            Some(_) if cdc_shard::Handover::is_one(bytes) => Ok(None),
             Some((&VERSION, note)) => postcard::from_bytes(note).map(Some).map_err(|_| Damage::Malformed("note")),
             Some((&version, _)) => Err(Damage::NewerVersion(version.into())),
         }

@@ -1,17 +1,17 @@
 //! What would keep sites from converging, found before anything is written.
 
-use cdc_change::TableName;
+use cdc_change::{Column, ColumnKind, TableName};
 use cdc_config::{Config, Hop};
 use cdc_ddl::Table;
 use cdc_mysql::{Connection, list_tables, quote_text};
 use cdc_program::{Fault, Recovery, Result};
 
 use super::site_table::{have_same_columns, key_index};
-use crate::target;
+use crate::{target, verify::Definition};
 
 const SETTINGS: [(&str, &str, &str); 2] = [
     ("binlog_format", "ROW", "otter's marks would not be logged as rows"),
-    ("binlog_row_image", "FULL", "a change could neither overwrite a row nor be kept whole"),
+    ("binlog_row_image", "FULL", "a change would not hold its whole row"),
 ];
 
 /// All that stands in the way of a downward hop and its reverse.
@@ -30,7 +30,7 @@ pub async fn obstacles(config: &Config, hop: &Hop) -> Result<Vec<Fault>> {
         let mut outcomes =
             vec![check_table(&mut high, name, &above).await, target::check_writable(&mut high, name, &above).await];
         if let Some(below) = low.table(name).await? {
-            outcomes.push(check_alike(hop, name, (&mut high, &above), (&mut low, &below)).await);
+            outcomes.push(check_alike((&hop.from, &mut high, name), (&hop.to, &mut low, name)).await);
             outcomes.push(target::check_writable(&mut low, name, &below).await);
         }
         problems.extend(outcomes.into_iter().filter_map(Result::err));
@@ -86,12 +86,7 @@ async fn foreign_keys(
     is_synced: impl Fn(&TableName) -> bool,
     condition: &str,
 ) -> Result<Vec<Fault>> {
-    let sql = format!(
-        "SELECT DISTINCT constraint_name, table_schema, table_name, referenced_table_schema, referenced_table_name \
-         FROM information_schema.key_column_usage WHERE referenced_table_name IS NOT NULL AND {condition}"
-    );
-    let refuse = |(key, database, table, parent_database, parent): (String, String, String, String, String)| {
-        let (child, parent) = (TableName::new(database, table), TableName::new(parent_database, parent));
+    let refuse = |(key, child, parent): (String, TableName, TableName)| {
         (is_synced(&child) || is_synced(&parent)).then(|| {
             Fault::stop(
                 format!("foreign key `{key}` ties {child} to {parent}, and one site could delete a parent while another adds a child"),
@@ -99,46 +94,46 @@ async fn foreign_keys(
             )
         })
     };
-    Ok(connection.rows(sql).await?.into_iter().filter_map(refuse).collect())
+    Ok(target::foreign_keys(connection, condition).await?.into_iter().filter_map(refuse).collect())
 }
 
-/// A table that the low site has already must take and refuse the same rows as the high site's.
-async fn check_alike(
-    hop: &Hop,
-    name: &TableName,
-    high: (&mut Connection, &Table),
-    low: (&mut Connection, &Table),
+/// Refuses a table that would not take and refuse the same rows as its model. Each is a place, for messages, with a
+/// connection and a name there.
+pub async fn check_alike(
+    model: (&str, &mut Connection, &TableName),
+    copy: (&str, &mut Connection, &TableName),
 ) -> Result<()> {
+    let (Some(ours), Some(theirs)) =
+        (Definition::read(model.1, model.2).await?, Definition::read(copy.1, copy.2).await?)
+    else {
+        return Ok(());
+    };
     let unique_keys = |table: &Table| {
         let parts = |index: &cdc_ddl::Index| {
             (index.columns.iter().flatten().map(|name| table.column(name)).collect::<Vec<_>>(), index.has_prefix)
         };
         table.indexes.iter().filter(|index| index.unique).map(parts).collect::<std::collections::BTreeSet<_>>()
     };
-    let columns = format!(
-        "SELECT collation_name, character_maximum_length, is_nullable FROM information_schema.columns \
-         WHERE table_schema = {} AND table_name = {} ORDER BY ordinal_position",
-        quote_text(&name.database),
-        quote_text(&name.table)
-    );
-    type Details = (Option<String>, Option<u64>, String);
-    let plain = |details: Vec<Details>| {
-        details.into_iter().map(|(collation, length, nullable)| {
-            (collation.map(|name| name.replace("utf8mb3", "utf8")), length, nullable)
-        })
+    let details = |definition: &Definition| {
+        let detail = |column: &Column| {
+            let collation = definition.collation(&column.name).map(|name| name.replace("utf8mb3", "utf8"));
+            let has_length = matches!(column.kind, ColumnKind::Text { .. } | ColumnKind::Binary { .. });
+            (collation, has_length.then(|| column.declared.clone()), column.nullable)
+        };
+        definition.table.columns.iter().map(detail).collect::<Vec<_>>()
     };
-    let what = if !have_same_columns(&high.1.schema(name), &low.1.schema(name)) {
+    let what = if !have_same_columns(&ours.table.schema(model.2), &theirs.table.schema(copy.2)) {
         "columns or another primary key"
-    } else if unique_keys(high.1) != unique_keys(low.1) {
+    } else if unique_keys(&ours.table) != unique_keys(&theirs.table) {
         "unique keys"
-    } else if !plain(high.0.rows(&*columns).await?).eq(plain(low.0.rows(&*columns).await?)) {
+    } else if details(&ours) != details(&theirs) {
         "collations, lengths or NULL columns"
     } else {
         return Ok(());
     };
     Err(Fault::stop(
-        format!("{name} has other {what} at `{}` than at `{}`", hop.to, hop.from),
-        format!("make it the same at `{}`, or drop it there and otter will copy it", hop.to),
+        format!("{} has other {what} at `{}` than at `{}`", copy.2, copy.0, model.0),
+        format!("make it the same at `{}`; if it holds nothing of use there, drop it and otter will make it", copy.0),
     ))
 }
 
@@ -146,10 +141,7 @@ async fn check_alike(
 pub async fn check_counters(config: &Config, hop: &Hop, table: &TableName) -> Result<()> {
     let mut ranges: Vec<(&String, (u64, u64))> = Vec::new();
     for site in &hop.sites {
-        let ask = async {
-            let sql = "SELECT @@GLOBAL.auto_increment_increment, @@GLOBAL.auto_increment_offset";
-            target::connect_to_primary(&config.server(site)?.urls).await?.one(sql).await
-        };
+        let ask = async { counter_range(&mut target::connect_to_primary(&config.server(site)?.urls).await?).await };
         let range = match ask.await {
             Err(fault) if fault.recovery == Recovery::Retry => continue,
             range => range?,
@@ -170,8 +162,12 @@ pub async fn check_counters(config: &Config, hop: &Hop, table: &TableName) -> Re
     Ok(())
 }
 
+pub async fn counter_range(connection: &mut Connection) -> Result<(u64, u64)> {
+    connection.one("SELECT @@GLOBAL.auto_increment_increment, @@GLOBAL.auto_increment_offset").await
+}
+
 /// Each is an increment and an offset. A server ignores an offset that is larger than its increment.
-fn overlap(a: (u64, u64), b: (u64, u64)) -> bool {
+pub fn overlap(a: (u64, u64), b: (u64, u64)) -> bool {
     let is_in =
         |(increment, offset): (u64, u64), number: u64| offset > increment || number % increment == offset % increment;
     a.1 > a.0 || (0..b.0).any(|step| is_in(b, a.1 + step * a.0))

@@ -1,0 +1,204 @@
+//! The two ends of a job. Each can be run again after a crash.
+//!
+//! Both delete only rows that the shard does not own, and that another is known to: by the map, and by that shard's own
+//! row of ownership.
+
+use std::time::Duration;
+
+use cdc_change::{TableName, TableSchema};
+use cdc_mysql::{Connection, quote_table};
+use cdc_program::{Fault, Result, print};
+use cdc_shard::{Handover, Place, Shard, Spread};
+
+use super::{
+    Subject,
+    carriers::Carriers,
+    guards::{Guards, Part},
+    job::{Job, Phase},
+    replication,
+    survey::{in_any, number_sql},
+    switch::releases,
+};
+use crate::{
+    apply::run_statements,
+    job::{Limits, Meter, Progress, Request, Sweep, Throttle, crash_point},
+    target::marks,
+};
+
+/// A running job looks for a request twice a second, but may be in a long statement.
+const CLAIM_WAIT: Duration = Duration::from_secs(60);
+const THROTTLED_FOR: Duration = Duration::from_millis(500);
+
+struct Cleaner<'a> {
+    subject: Subject<'a>,
+    claim: Connection,
+    limits: &'a Limits,
+    meter: Meter,
+}
+
+impl<'a> Cleaner<'a> {
+    async fn new(subject: Subject<'a>, job: &Job, limits: &'a Limits) -> Result<Self> {
+        let busy = || Fault::stop(format!("another otter is working on `{}`", subject.name), "stop it, or wait for it");
+        let claim = subject.claim(job, CLAIM_WAIT).await?.ok_or_else(busy)?;
+        let meter = Meter::new("the clean-up", Progress { total_rows: job.progress.total_rows, ..Progress::default() });
+        Ok(Self { subject, claim, limits, meter })
+    }
+
+    /// Deletes the shard's rows that are in any of `held` and not in `owned`. If it owns nothing, its tables that are
+    /// everywhere are emptied too.
+    async fn sweep(&mut self, shard: &Shard, held: &[Place], owned: Option<Place>) -> Result<()> {
+        let (subject, mut throttle) = (self.subject, Throttle::new(self.limits)?);
+        let mut connection = subject.connect(shard).await?;
+        let condition = |schema: &TableSchema| match subject.cluster.layout.spread(&schema.name.table)? {
+            Spread::Everywhere => owned.is_none().then(|| "TRUE".to_owned()),
+            Spread::ByKey(key) => {
+                let number = number_sql(key, schema).ok()?;
+                Some(format!("{} AND NOT {}", in_any(held, &number), in_any(owned.as_slice(), &number)))
+            }
+        };
+        let has_strangers = held.iter().any(|place| owned.is_none_or(|owned| !place.is_within(owned)));
+        for name in subject.tables(&mut connection, shard).await?.iter().filter(|_| has_strangers) {
+            marks::admit_guest(&mut connection, &subject.link()).await?;
+            let mut sweep = Sweep::new(&mut connection, name, condition).await?;
+            while let Some((deletes, rows)) = sweep.next(&mut connection).await? {
+                let opening = ["BEGIN".into(), marks::guest_note(&subject.link(), &[])];
+                let statements = opening.into_iter().chain(deletes).chain(["COMMIT".into()]).collect();
+                run_statements(&mut connection, statements).await.map_err(|failure| failure.fault)?;
+                crash_point("deleting");
+                self.meter.add(rows);
+                loop {
+                    self.claim.execute("DO 0").await?;
+                    if throttle.reason(&mut connection).await?.is_none() {
+                        break;
+                    }
+                    tokio::time::sleep(THROTTLED_FOR).await;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -> Result<()> {
+    let (state, name) = (subject.state(None).await?, subject.name);
+    let Some(job) = state.job else {
+        // An earlier finish may have kept them.
+        for shard in &state.map.shards {
+            let mut guards = Guards::open(subject, shard).await?;
+            if keeps_guards { guards.follow_failover().await } else { guards.remove().await }?;
+        }
+        return print(format!("`{name}` has no job to finish\n").as_bytes()).map(drop);
+    };
+    if job.phase != Phase::Switched {
+        let fix = format!("complete it with `{}`, or run `otter reshard cancel {name}`", job.command(name));
+        return Err(Fault::stop(format!("the job of `{name}` has not completed its switch"), fix));
+    }
+    let mut cleaner = Cleaner::new(subject, &job, limits).await?;
+    let shards: std::collections::BTreeSet<_> = job.lineage().flat_map(Job::shards).collect();
+    if !job.is_swept {
+        subject.change_job(job.id, |job, _| job.is_finishing = true).await?;
+        check_owners(subject, &job, &shards).await?;
+        for shard in &shards {
+            cleaner.sweep(shard, &job.old_places(shard), shard.place_in(&job.to)).await?;
+        }
+        subject.change_job(job.id, |job, _| job.is_swept = true).await?;
+    }
+    crash_point("swept");
+    for shard in shards.iter().filter(|_| !keeps_guards) {
+        Guards::open(subject, shard).await?.remove().await?;
+        cleaner.claim.execute("DO 0").await?;
+    }
+    subject.change(|state| Ok(drop(state.job.take_if(|other| other.id == job.id)))).await?;
+    print(format!("`{name}` is finished: {} rows deleted from their old shards\n", cleaner.meter.progress.rows).as_bytes()).map(drop)
+}
+
+/// Each new shard must be up, take writes and hold its grant, and no delete may reach it by replication.
+async fn check_owners(subject: Subject<'_>, job: &Job, all: &std::collections::BTreeSet<Shard>) -> Result<()> {
+    for shard in &job.to {
+        let mut guards = Guards::open(subject, shard).await?;
+        guards.follow_failover().await?;
+        let keep = "no row was deleted; bring back the server that took the switch";
+        if guards.last_job(Part::Granted).await? != Some(job.id) || guards.connection.is_read_only().await? {
+            return Err(Fault::stop(format!("`{shard}` is read-only, or does not hold the grant of this job"), keep));
+        }
+        let present = subject.tables(&mut guards.connection, shard).await?;
+        for other in all.iter().filter(|other| *other != shard) {
+            let mut source = subject.connect(other).await?;
+            if other.server != shard.server && replication::channel(&mut guards.connection, &mut source).await?.is_some() {
+                let error = format!("`{shard}` replicates from `{other}`, so it would lose its rows too");
+                return Err(Fault::stop(error, "remove that replication"));
+            }
+            let gave = job.old_places(other).iter().any(|old| shard.place_in(&job.to).is_some_and(|new| old.meets(new)));
+            let lacks = |name: &&TableName| gave && present.iter().all(|there| there.table != name.table);
+            if let Some(name) = subject.tables(&mut source, other).await?.iter().find(lacks) {
+                return Err(Fault::stop(format!("`{shard}` has no table `{}`, which `{other}` has", name.table), "no row was deleted; restore it, or drop it on every shard"));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub async fn cancel(subject: Subject<'_>) -> Result<()> {
+    let name = subject.name;
+    let Some(job) = subject.state(None).await?.job else { return print(format!("`{name}` has no job\n").as_bytes()).map(drop) };
+    let too_late = |job: &Job| {
+        let fix = format!("complete it with `{}`; to go back, reshard to the old list after that", job.command(name));
+        Fault::stop(format!("the old shards of `{name}` have given up their keys"), fix)
+    };
+    subject.change_job(job.id, |job, _| job.request = (!job.has_switched()).then_some(Request::Cancel)).await?;
+    let limits = Limits::default();
+    let mut cleaner = Cleaner::new(subject, &job, &limits).await?;
+    let job = subject.change_job(job.id, |_, _| ()).await?;
+    if job.has_switched() {
+        return Err(too_late(&job));
+    }
+    let carriers = Carriers::new(subject, &Job { phase: Phase::Switching, ..job.clone() }).await?;
+    if job.phase == Phase::Switching {
+        if !releases(subject, &job, &carriers).await?.contains(&false) {
+            subject.change_job(job.id, |job, _| job.request = None).await?;
+            return Err(too_late(&job));
+        }
+        for shard in carriers.givers() {
+            let mut guards = Guards::open(subject, &shard).await?;
+            guards.fence_patiently(&[Part::Kept, Part::Granted]).await?;
+            guards.reset(shard.place_in(&job.from.shards), &Handover::Cancelled { job: job.id, shard: shard.clone() }.encode()).await?;
+        }
+        subject.change_job(job.id, |job, _| job.phase = Phase::Preparing).await?;
+    }
+
+    for carrier in carriers.all.iter().filter(|carrier| carrier.hop.is_move) {
+        crate::sync::retire(subject.config, &carrier.hop).await?;
+        subject.unsubscribe(&carrier.hop.from, &crate::subscription_name(&carrier.hop.name)).await?;
+    }
+    subject.dismiss_lookouts(&job).await?;
+    for shard in job.newcomers().filter(|shard| subject.has_stream() && job.from.shards.iter().all(|old| old.server != shard.server)) {
+        subject.unsubscribe(&shard.server, &subject.merge_name(&shard.server)).await?;
+    }
+    for shard in job.to.iter().filter(|_| !job.is_doubling) {
+        if job.bare.contains(shard) {
+            let mut connection = subject.connect(shard).await?;
+            for table in subject.tables(&mut connection, shard).await? {
+                connection.execute(format!("DROP TABLE {}", quote_table(&table))).await?;
+            }
+        } else {
+            cleaner.sweep(shard, shard.place_in(&job.to).as_slice(), shard.place_in(&job.from.shards)).await?;
+        }
+    }
+    // An earlier job that is not finished still needs its guards, and its grants to prove their owners.
+    let earlier: Vec<_> = job.previous.iter().flat_map(|previous| previous.lineage().flat_map(Job::shards)).collect();
+    for shard in job.shards().iter().filter(|shard| !carriers.is_native(shard)) {
+        let mut guards = Guards::open(subject, shard).await?;
+        match job.previous.as_deref() {
+            Some(previous) if previous.to.contains(shard) => {
+                guards.fence_patiently(&[Part::Granted]).await?;
+                guards.grant(previous.id, shard.place_in(&previous.to), &[]).await?;
+            }
+            _ if earlier.contains(shard) => {}
+            _ => guards.remove().await?,
+        }
+        cleaner.claim.execute("DO 0").await?;
+    }
+    let previous = job.previous.as_deref();
+    subject.change(|state| Ok(state.job = if state.job.as_ref().is_some_and(|other| other.id == job.id) { previous.cloned() } else { state.job.take() })).await?;
+    print(format!("the job of `{name}` is cancelled\n").as_bytes()).map(drop)
+}

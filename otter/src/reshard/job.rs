@@ -1,0 +1,193 @@
+//! A reshard's state, which the broker stores in one record with the map. So there is one job at most, and the switch
+//! publishes the map and its own end together.
+
+use std::time::Duration;
+
+use cdc_link::BrokerClient;
+use cdc_mysql::Connection;
+use cdc_program::{Fault, Result, Retries, print};
+use cdc_shard::{ClusterRecord, Place, Shard, ShardMap};
+use serde::{Deserialize, Serialize};
+
+use super::{Subject, list};
+use crate::{
+    job::{Claim, Progress, Request},
+    sync::cluster_record,
+};
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    format: u32,
+    pub id: u64,
+    pub from: ShardMap,
+    pub to: Vec<Shard>,
+    /// The new shards are the standbys.
+    pub is_doubling: bool,
+    pub phase: Phase,
+    pub verifies: bool,
+    pub holds: bool,
+    pub request: Option<Request>,
+    pub progress: Progress,
+    /// The new shards that had none of the tables.
+    pub bare: Vec<Shard>,
+    /// `finish` has begun to delete, and has deleted all.
+    pub is_finishing: bool,
+    pub is_swept: bool,
+    /// One that has switched and is not finished.
+    pub previous: Option<Box<Job>>,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Preparing,
+    Copying,
+    Verifying,
+    Holding,
+    Switching,
+    /// The map is published, and `--on-switch` is still to run.
+    Telling,
+    Switched,
+}
+
+impl Job {
+    pub fn new(from: ShardMap, to: Vec<Shard>, is_doubling: bool, previous: Option<Job>) -> Self {
+        let (id, previous) = (fastrand::u64(1..1 << 48), previous.map(Box::new));
+        let (verifies, holds, request, progress, bare) = (true, false, None, Progress::default(), Vec::new());
+        Self { format: FORMAT, id, from, to, is_doubling, phase: Phase::Preparing, verifies, holds, request, progress, bare, is_finishing: false, is_swept: false, previous }
+    }
+
+    pub fn has_switched(&self) -> bool {
+        self.phase >= Phase::Telling
+    }
+
+    pub fn next_map(&self) -> ShardMap {
+        let mut standbys = self.from.standbys.clone();
+        standbys.retain(|shard, standby| self.to.contains(shard) && !self.to.contains(standby));
+        let seeded = self.from.seeded && !standbys.is_empty();
+        ShardMap { version: self.from.version + 1, shards: self.to.clone(), standbys, seeded }
+    }
+
+    /// The old shards, then the new ones that are not among them.
+    pub fn shards(&self) -> Vec<Shard> {
+        self.from.shards.iter().chain(self.newcomers()).cloned().collect()
+    }
+
+    pub fn newcomers(&self) -> impl Iterator<Item = &Shard> {
+        self.to.iter().filter(|shard| !self.from.shards.contains(shard))
+    }
+
+    /// The shard whose standby this one was.
+    pub fn primary_of(&self, standby: &Shard) -> Option<&Shard> {
+        self.from.standbys.iter().find(|(_, other)| self.is_doubling && *other == standby).map(|(shard, _)| shard)
+    }
+
+    /// This job and those before it that are not finished.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |job| job.previous.as_deref())
+    }
+
+    /// The places whose rows a shard held before one of those jobs.
+    pub fn old_places(&self, shard: &Shard) -> Vec<Place> {
+        self.lineage().filter_map(|job| job.primary_of(shard).unwrap_or(shard).place_in(&job.from.shards)).collect()
+    }
+
+    /// The command that goes on with it.
+    pub fn command(&self, cluster: &str) -> String {
+        let goal = if self.is_doubling { "--double".to_owned() } else { format!("--to {}", list(&self.to)) };
+        format!("otter reshard run {cluster} {goal}")
+    }
+}
+
+#[derive(Clone)]
+pub struct State {
+    pub map: ShardMap,
+    pub job: Option<Job>,
+    revision: u64,
+}
+
+impl Subject<'_> {
+    /// With `after`, waits a while for it to change.
+    pub async fn state(&self, after: Option<&State>) -> Result<State> {
+        let ClusterRecord { revision, map, job } = cluster_record(self.config, self.name, after.map(|state| state.revision)).await?;
+        let newer = || Fault::stop("a newer otter has started a job on this cluster", "upgrade this one");
+        let read = |job| serde_json::from_value::<Job>(job).ok().filter(|job| job.format == FORMAT).ok_or_else(newer);
+        Ok(State { map, job: job.map(read).transpose()?, revision })
+    }
+
+    /// `change` may run more than once, as on a state that it has already changed if a reply was lost.
+    pub async fn change(&self, change: impl Fn(&mut State) -> Result<()>) -> Result<State> {
+        let (broker, mut retries) = (BrokerClient::new(self.config, self.name), Retries::default());
+        loop {
+            let mut state = self.state(None).await?;
+            change(&mut state)?;
+            state.revision += 1;
+            let job = state.job.as_ref().map(|job| serde_json::to_value(job).expect("it is plain data"));
+            match broker.swap_cluster(&ClusterRecord { revision: state.revision, map: state.map.clone(), job }).await {
+                Ok(true) => return Ok(state),
+                Ok(false) => {}
+                Err(fault) => retries.after(fault).await?,
+            }
+        }
+    }
+
+    /// Fails if the cluster's job is no longer this one.
+    pub async fn change_job(&self, id: u64, change: impl Fn(&mut Job, &mut ShardMap)) -> Result<Job> {
+        let state = self.change(|State { job, map, .. }| {
+            job.as_mut().filter(|job| job.id == id).map(|job| change(job, map)).ok_or_else(cancelled)
+        });
+        state.await?.job.ok_or_else(cancelled)
+    }
+
+    /// Makes this the one process that works on a job, for as long as the connection lasts and is used each minute.
+    pub async fn claim(&self, job: &Job, wait: Duration) -> Result<Option<Connection>> {
+        let mut holder = self.connect(&job.to[0]).await?;
+        Ok(Claim::take(&mut holder, &self.link(), wait).await?.map(|_| holder))
+    }
+
+    pub async fn is_claimed(&self, job: &Job) -> Result<bool> {
+        Claim::is_taken(&mut self.connect(&job.to[0]).await?, &self.link()).await
+    }
+}
+
+pub fn cancelled() -> Fault {
+    Fault::stop("the job was cancelled", "see `otter reshard status`")
+}
+
+pub async fn print_status(subject: Subject<'_>, as_json: bool) -> Result<()> {
+    let (State { map, job, .. }, name) = (subject.state(None).await?, subject.name);
+    let is_running = match &job {
+        Some(job) => subject.is_claimed(job).await.unwrap_or(false),
+        None => false,
+    };
+    if as_json {
+        let job = job.map(|job| serde_json::json!({"to": job.to, "state": job.phase, "running": is_running, "progress": job.progress}));
+        let status = serde_json::json!({"cluster": name, "version": map.version, "shards": map.shards, "standbys": map.standbys, "job": job});
+        return print(format!("{status}\n").as_bytes()).map(drop);
+    }
+    let mut lines = vec![format!("{name}: version {}, shards {}", map.version, list(&map.shards))];
+    lines.extend(map.standbys.iter().map(|(shard, standby)| format!("  {standby} is the standby of {shard}")));
+    lines.push(match job {
+        None => "  no job".to_owned(),
+        Some(job) => {
+            let doing = match job.phase {
+                Phase::Preparing => "adding guards".to_owned(),
+                Phase::Copying => format!("copying {}", job.progress),
+                Phase::Verifying => "verifying".to_owned(),
+                Phase::Holding => format!("holding until `otter reshard switch {name}`"),
+                Phase::Switching => "switching".to_owned(),
+                Phase::Telling => "switched, and --on-switch has not succeeded".to_owned(),
+                Phase::Switched => format!("switched; the old rows stay until `otter reshard finish {name}`"),
+            };
+            let hint = match (is_running || job.phase == Phase::Switched, job.request) {
+                (true, _) => String::new(),
+                (false, Some(Request::Cancel)) => format!("\n  it is being cancelled; go on with `otter reshard cancel {name}`"),
+                (false, _) => format!("\n  it is not running; go on with `{}`", job.command(name)),
+            };
+            format!("  from {} to {}: {doing}{hint}", list(&job.from.shards), list(&job.to))
+        }
+    });
+    print((lines.join("\n") + "\n").as_bytes()).map(drop)
+}

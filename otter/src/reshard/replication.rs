@@ -1,0 +1,86 @@
+//! A standby that the servers' own replication keeps.
+
+use std::time::Duration;
+
+use cdc_mysql::{Connection, quote_text};
+use cdc_program::{Fault, Result};
+use mysql_async::Row;
+
+use crate::job::replica_statement;
+
+/// By which one server replicates from another.
+#[derive(Clone)]
+pub struct Channel(String);
+
+fn field(row: &Row, names: [&str; 2]) -> String {
+    names.iter().find_map(|name| row.get_opt::<String, _>(*name)?.ok()).unwrap_or_default()
+}
+
+async fn statuses(replica: &mut Connection) -> Result<Vec<Row>> {
+    let sql = if replica.server.mariadb { "SHOW ALL SLAVES STATUS" } else { replica_statement(replica, "SHOW REPLICA STATUS", "SHOW SLAVE STATUS") };
+    replica.rows(sql).await
+}
+
+/// A channel that has not connected since its server started tells its source only by the address.
+pub async fn channel(replica: &mut Connection, source: &mut Connection) -> Result<Option<Channel>> {
+    let (id, port): (String, String) = source.one("SELECT @@server_id, @@port").await?;
+    let is_from_source = |row: &&Row| match &*field(row, ["Source_Server_Id", "Master_Server_Id"]) {
+        "0" => field(row, ["Source_Port", "Master_Port"]) == port,
+        known => known == id,
+    };
+    Ok(statuses(replica).await?.iter().find(is_from_source).map(|row| Channel(field(row, ["Channel_Name", "Connection_name"]))))
+}
+
+impl Channel {
+    fn statement(&self, replica: &Connection, verb: &str, detail: &str) -> String {
+        let (noun, name) = (replica_statement(replica, "REPLICA", "SLAVE"), quote_text(&self.0));
+        if replica.server.mariadb { format!("{verb} {noun} {name} {detail}") } else { format!("{verb} {noun} {detail} FOR CHANNEL {name}") }
+    }
+
+    /// Returns once the replica has applied all that the source has committed.
+    pub async fn catch_up(&self, replica: &mut Connection, source: &mut Connection, limit: Duration) -> Result<()> {
+        let is_renamed = !source.server.mariadb && source.server.version >= 80200;
+        let end: Row = source.one(if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await?;
+        let (file, position) = (quote_text(&field(&end, ["File"; 2])), field(&end, ["Position"; 2]));
+        let is_renamed = !replica.server.mariadb && replica.server.version >= 80026;
+        let function = if is_renamed { "SOURCE_POS_WAIT" } else { "MASTER_POS_WAIT" };
+        // MariaDB takes whole seconds, and 0 for no limit.
+        let seconds = if replica.server.mariadb { limit.as_secs_f64().ceil() } else { limit.as_secs_f64() };
+        let waited: Option<i64> = replica.one(format!("SELECT {function}({file}, {position}, {seconds}, {})", quote_text(&self.0))).await?;
+        match waited {
+            Some(0..) => Ok(()),
+            Some(_) => Err(Fault::retry(format!("{} is behind {}", replica.url, source.url), "let it catch up")),
+            None => Err(Fault::stop(format!("{} has stopped replicating", replica.url), "see its replica status, and start it")),
+        }
+    }
+
+    /// Ends the applying, which is quick.
+    pub async fn halt(&self, replica: &mut Connection) -> Result<()> {
+        replica.execute(self.statement(replica, "STOP", "SQL_THREAD")).await.map(drop)
+    }
+
+    /// Ends it for good, so that no restart of the server takes it up again.
+    pub async fn remove(&self, replica: &mut Connection) -> Result<()> {
+        replica.execute(self.statement(replica, "STOP", "")).await?;
+        replica.execute(self.statement(replica, "RESET", "ALL")).await.map(drop)
+    }
+}
+
+/// Without these a switch would fail halfway.
+pub async fn check_privileges(connection: &mut Connection) -> Result<()> {
+    let (user, needed) = (connection.url.user.clone(), "SUPER, RELOAD, REPLICATION CLIENT");
+    let grants: Vec<Vec<u8>> = connection.rows("SHOW GRANTS").await?;
+    let grants: String = grants.iter().map(|grant| String::from_utf8_lossy(grant)).filter(|grant| grant.contains(" ON *.* ")).collect();
+    let has = |names: &[&str]| names.iter().all(|name| grants.contains(name));
+    let is_enough = has(&["ALL PRIVILEGES"]) || has(&["SUPER", "RELOAD"]) || has(&["REPLICATION_SLAVE_ADMIN", "SYSTEM_VARIABLES_ADMIN", "RELOAD"]);
+    let error = format!("{} may not stop replication and turn off `read_only`", connection.url);
+    is_enough.then_some(()).ok_or_else(|| Fault::reconfigure(error, format!("GRANT {needed} ON *.* TO {user}")))
+}
+
+pub async fn make_writable(connection: &mut Connection) -> Result<()> {
+    if connection.is_read_only().await? {
+        // On MySQL this turns off `super_read_only` too.
+        connection.execute("SET GLOBAL read_only = OFF").await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Seeding and comparing a cluster's standbys.
+
+use std::{sync::Arc, time::Duration};
+
+use cdc_config::Config;
+use cdc_program::{Fault, Result, print};
+use cdc_shard::Shard;
+
+use super::{Subject, carriers::Carrier, job::State, list};
+use crate::{commands::wait_for_hops, sync::run_hop};
+
+/// A first copy may take days.
+const SEED_WITHIN: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// Each standby is kept by a hop like any one-way sync's.
+pub async fn seed(subject: Subject<'_>, standbys: &[Shard]) -> Result<()> {
+    let Subject { config, name, cluster } = subject;
+    let standbys: Vec<_> = standbys.iter().map(|standby| cluster.plain(standby)).collect();
+    let record = |State { map, job, .. }: &mut State| {
+        if job.is_some() {
+            return Err(Fault::stop(format!("cluster `{name}` has a job"), "finish or cancel it first"));
+        }
+        if standbys.len() != map.shards.len() {
+            return Err(Fault::reconfigure(format!("the cluster has {} shards", map.shards.len()), format!("give a standby for each of {}", list(&map.shards))));
+        }
+        config.check_captured(cluster, &map.shards)?;
+        config.check_shards(cluster, &[&map.shards[..], &standbys].concat())?;
+        let pairs = map.shards.iter().cloned().zip(standbys.iter().cloned()).collect();
+        map.version += u64::from(map.standbys != pairs || !map.seeded);
+        (map.standbys, map.seeded) = (pairs, true);
+        Ok(())
+    };
+    let hops = cluster.standby_hops(name, &subject.change(record).await?.map);
+    let running = cdc_program::run_all(hops.iter().map(|hop| run_hop(config.clone(), hop.clone(), Arc::default())).collect::<Vec<_>>());
+    tokio::select! {
+        Err(fault) = running => return Err(fault),
+        caught_up = wait_for_hops(config, &hops, SEED_WITHIN) => caught_up?,
+    }
+    print(format!("the standbys of `{name}` have caught up; keep `otter run` running, which keeps them so\n").as_bytes()).map(drop)
+}
+
+/// `otter check CLUSTER`: compares each shard with its standby, however that is kept.
+pub async fn standby_checks(config: &Config, name: &str, repairs: bool) -> Result<Vec<Fault>> {
+    let subject = Subject::new(config, name)?;
+    let (map, mut problems) = (subject.state(None).await?.map, Vec::new());
+    if map.standbys.is_empty() {
+        return Err(Fault::reconfigure(format!("cluster `{name}` has no standbys to compare"), "name a sync"));
+    }
+    for shard in map.standbys.keys() {
+        problems.extend(Carrier::of_standby(subject, &map, shard, false).await?.verify(subject, repairs).await?);
+    }
+    Ok(problems)
+}
