@@ -105,7 +105,10 @@ impl Session<'_> {
                     .await?;
             }
             DdlEffect::CreateTable { table, like } => {
-                let can_run = !needs_copy && like.as_ref().is_none_or(|like| self.state.is_live(like));
+                // The server prints the CREATE of a CREATE TABLE … SELECT itself, with `?` for each emoji in a label.
+                let has_labels = |line: &str| line.contains(" enum(") || line.contains(" set(");
+                let is_spoilt = change.ddl.text().lines().any(|line| has_labels(line) && line.contains('?'));
+                let can_run = !needs_copy && !is_spoilt && like.as_ref().is_none_or(|like| self.state.is_live(like));
                 self.create(table, can_run, change).await?;
             }
             // Its rows cannot be taken out of a shared target, so even a copy that is under way must follow the ALTER.
@@ -291,7 +294,8 @@ pub fn shown(ddl: &Ddl) -> String {
 /// Whether an ALTER may fill a new column with values that would come out otherwise on the target, by a function
 /// that MariaDB allows there. Or it may keep another of two duplicates.
 fn fills_by_chance(ddl: &Ddl) -> bool {
-    const FUNCTIONS: [&str; 9] = [
+    const FUNCTIONS: [&str; 10] = [
+        "connection_id(",
         "uuid(",
         "uuid_short(",
         "sys_guid(",
