@@ -112,10 +112,13 @@ pub struct Group<'a> {
     /// By name on the target.
     tables: IndexMap<&'a TableName, Pending<'a>, RandomState>,
     late: Vec<Statement>,
+    checks: Vec<Statement>,
     has_cascades: bool,
     overwrites: bool,
     /// The site where all of its changes were first written, if there is one.
     pub origin: Option<&'a str>,
+    /// One of its statements must lock the place of a row that is absent.
+    pub locks_gaps: bool,
 }
 
 impl<'a> Group<'a> {
@@ -130,6 +133,11 @@ impl<'a> Group<'a> {
     /// Adds a statement that has nothing to do with the users' tables.
     pub fn add_statement(&mut self, statement: Statement) {
         self.late.push(statement);
+    }
+
+    /// Adds a statement that is to run after every write.
+    pub fn add_check(&mut self, statement: Statement) {
+        self.checks.push(statement);
     }
 
     pub fn add(
@@ -202,7 +210,7 @@ impl<'a> Group<'a> {
 
     pub fn into_script(self, earlier: &[Arc<Footprint>]) -> Result<Script, Damage> {
         let footprint = Footprint { is_everything: self.has_cascades, ..Footprint::default() };
-        let mut script = Script { early: Vec::new(), late: self.late, footprint, locks_gaps: false };
+        let mut script = Script { early: Vec::new(), late: self.late, footprint, locks_gaps: self.locks_gaps };
         let must_wait = self.has_cascades || earlier.iter().any(|other| other.is_everything);
         for (name, pending) in self.tables {
             // A delete can free another key's unique value. And a server may scan a small table for it, whatever the
@@ -221,6 +229,7 @@ impl<'a> Group<'a> {
             script.footprint.keys.extend(pending.nets.keys().map(|key| key.hash));
             script.footprint.tables.insert(name.clone(), is_entangled);
         }
+        script.late.extend(self.checks);
         Ok(script)
     }
 }

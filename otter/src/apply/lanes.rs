@@ -143,7 +143,7 @@ impl Lanes {
         let is_brief = self.is_brief;
         let opening = match (continues, is_brief) {
             (true, _) => Vec::new(),
-            (false, true) => brief::begin(locks_gaps || (!commits && gate.is_none())),
+            (false, true) => brief::begin(locks_gaps || !commits),
             (false, false) => vec!["BEGIN".into()],
         };
         early.splice(

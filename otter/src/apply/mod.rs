@@ -34,6 +34,8 @@ pub enum Expect {
     SameComputed,
     /// This many, as an upsert counts a row twice if it overwrites another.
     NoOverwrite(u64),
+    /// None, or a trigger has been created that does not know of otter.
+    NoTrigger,
 }
 
 impl<T: Into<Vec<u8>>> From<T> for Statement {

@@ -56,6 +56,10 @@ pub async fn run_statements(connection: &mut Connection, statements: Vec<Stateme
             bytes <= PACKET_BYTES
         };
         let packet = &rest[..rest.iter().take_while(fits).count().max(1)];
+        if packet[0].sql.len() >= connection.server.packet_bytes_max {
+            let error = format!("a statement of {} bytes is too large for {}", packet[0].sql.len(), connection.url);
+            return Err(Fault::stop(error, "raise `max_allowed_packet` on that server").into());
+        }
         let mut done = 0;
         let outcome = run_packet(connection, packet, &mut done).await;
         let failed = packet.get(done);
@@ -117,6 +121,9 @@ async fn run_packet(
             (Expect::SameComputed, 0) => {
                 let error = "a stored generated column depends on the writer's time zone, and comes out otherwise on the target";
                 return Ok(Some(Fault::stop(error, "make it a plain column there with ALTER TABLE … MODIFY")));
+            }
+            (Expect::NoTrigger, 1..) => {
+                return Ok(Some(Fault::retry("a trigger has been created on a synced table", "see the next message")));
             }
             (Expect::Mark, 0) => return Ok(Some(Marks::fenced())),
             (Expect::ItsRow, 0) => {

@@ -37,26 +37,36 @@ pub struct Sql<'a> {
     is_lax: bool,
     is_giant: bool,
     is_printed: bool,
+    only_reads: bool,
     variables: usize,
     /// Inserted rows take the place of those that they clash with.
     pub displaces: bool,
     values_end: Option<usize>,
 }
 
-/// Statements that together reach the rows with these keys, each `head WHERE … tail`.
-pub fn by_keys(table: &TargetTable, head: &str, rows: &[Row<'_>], tail: &str) -> Result<Vec<Statement>, Damage> {
+/// Texts that together reach the rows with these keys, each `head WHERE … tail`.
+pub fn by_keys(table: &TargetTable, head: &str, rows: &[Row<'_>], tail: &str) -> Result<Vec<Vec<u8>>, Damage> {
     let mut statements = Vec::new();
-    Sql::new(table, &mut statements).by_keys(head, rows, tail)?;
-    Ok(statements)
+    Sql { only_reads: true, ..Sql::new(table, &mut statements) }.by_keys(head, rows, tail)?;
+    Ok(statements.into_iter().map(|statement| statement.sql).collect())
 }
 
-/// SQL that makes a change again whatever has become of its rows, in plain text for a person to read and run.
+/// SQL that makes a change again whatever has become of its rows, in plain text for a person to read and run. Columns
+/// that the change does not know keep their values.
 pub fn restoring_sql(table: &TargetTable, change: RowChange<'_>) -> Result<String, Damage> {
     let mut statements = Vec::new();
     let mut sql = Sql { is_printed: true, ..Sql::new(table, &mut statements) };
-    let old_row = change.before().filter(|_| change.after().is_none() || change.alters(&table.source.key));
-    sql.delete(&old_row.into_iter().chain(change.after()).collect::<Vec<_>>())?;
-    sql.insert(change.after().as_slice(), Insertion::New)?;
+    if let Some(after) = change.after() {
+        sql.delete(change.alters(&table.source.key).then_some(after).as_slice())?;
+        sql.change(
+            RowChange::Update { before: change.before().unwrap_or(after), after },
+            Match::Key,
+            Expect::Anything,
+        )?;
+        sql.insert(&[after], Insertion::Upsert)?;
+    } else {
+        sql.delete(change.before().as_slice())?;
+    }
     Ok(statements.iter().map(|statement| format!("{};\n", String::from_utf8_lossy(&statement.sql))).collect())
 }
 
@@ -69,6 +79,7 @@ impl<'a> Sql<'a> {
             is_lax: false,
             is_giant: false,
             is_printed: false,
+            only_reads: false,
             variables: 0,
             displaces: false,
             values_end: None,
@@ -322,7 +333,9 @@ impl<'a> Sql<'a> {
     }
 
     fn finish(&mut self, expect: Expect) {
-        let is_lax = (std::mem::take(&mut self.is_lax) || self.table.needs_lax_mode) && self.table.is_identical;
+        let is_lax = (std::mem::take(&mut self.is_lax) || self.table.needs_lax_mode)
+            && self.table.is_identical
+            && !self.only_reads;
         self.out.extend(is_lax.then(|| "SET sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO'".into()));
         self.out.push(Statement {
             sql: std::mem::take(&mut self.text),

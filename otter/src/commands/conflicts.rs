@@ -1,9 +1,10 @@
 //! `otter conflicts`: reads the log on each site that has a lower one.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use cdc_change::{Patterns, TableName};
 use cdc_config::{Config, Hop, Role};
+use cdc_format::describe_row;
 use cdc_mysql::{Connection, quote_text};
 use cdc_program::{Fault, Result, print};
 use jiff::Timestamp;
@@ -12,11 +13,12 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::{
-    sync::conflicts::{TABLE, table_name},
-    target,
+    apply::restoring_sql,
+    sync::conflicts::{TABLE, Versions, table_name},
+    target::{self, Mapping, TargetTable},
 };
 
-const PAGE_ROWS: usize = 200;
+const PAGE_ROWS: usize = 100;
 const PRUNE_ROWS: u64 = 5000;
 
 #[derive(clap::Args)]
@@ -67,17 +69,81 @@ struct Conflict {
     kept: Option<Box<RawValue>>,
 }
 
-impl Conflict {
-    const COLUMNS: &str = "id, site, txn, DATE_FORMAT(written_at, '%Y-%m-%dT%T.%fZ'), db, tbl, op, reason, detail, \
-                           row_key, row_before, row_lost, row_kept";
+/// One loss as the log has it.
+struct Entry {
+    number: u64,
+    /// The site, the transaction, its time, the database, the table, the operation and the reason.
+    texts: [String; 7],
+    detail: Option<String>,
+    versions: Vec<u8>,
+}
 
-    fn read(row: &Row, kept_at: &str) -> Self {
-        let optional = |column| row.get_opt::<String, _>(column).and_then(Result::ok);
-        let [id, site, txn, ts, db, table, op, reason] =
-            std::array::from_fn(|column| optional(column).unwrap_or_default());
-        let [key, before, lost, kept] = [9, 10, 11, 12].map(|column| RawValue::from_string(optional(column)?).ok());
-        Self {
-            id: format!("{kept_at}:{id}"),
+/// Reads the log in pages, and joins the parts of each loss.
+struct Entries<'a> {
+    connection: &'a mut Connection,
+    conditions: String,
+    page: VecDeque<Row>,
+    after: u64,
+}
+
+impl Entries<'_> {
+    async fn peek(&mut self) -> Result<Option<&Row>> {
+        const COLUMNS: &str =
+            "id, part, versions, detail, site, txn, DATE_FORMAT(written_at, '%Y-%m-%dT%T.%fZ'), db, tbl, op, reason";
+        if self.page.is_empty() {
+            let Self { conditions, after, .. } = self;
+            let sql = format!(
+                "SELECT {COLUMNS} FROM {TABLE} WHERE id > {after} AND {conditions} ORDER BY id LIMIT {PAGE_ROWS}"
+            );
+            self.page = self.connection.rows(sql).await?.into();
+            self.after = self.page.back().and_then(|row| row.get(0)).unwrap_or(self.after);
+        }
+        Ok(self.page.front())
+    }
+
+    async fn next(&mut self) -> Result<Option<Entry>> {
+        let mut entry = None::<Entry>;
+        while let Some(row) = self.peek().await? {
+            let (part, versions): (u32, Vec<u8>) = (row.get(1).unwrap_or_default(), row.get(2).unwrap_or_default());
+            match (&mut entry, part) {
+                (Some(_), 0) => break,
+                (Some(entry), _) => entry.versions.extend(versions),
+                (None, 0) => {
+                    let texts = std::array::from_fn(|column| row.get(4 + column).unwrap_or_default());
+                    entry = Some(Entry {
+                        number: row.get(0).unwrap_or_default(),
+                        texts,
+                        detail: row.get(3).flatten(),
+                        versions,
+                    });
+                }
+                // Its first part is pruned.
+                (None, _) => {}
+            }
+            self.page.pop_front();
+        }
+        Ok(entry)
+    }
+}
+
+impl Entry {
+    fn versions(&self) -> Result<Versions> {
+        let unreadable = |damage| {
+            Fault::stop(format!("conflict {} cannot be read: {damage}", self.number), "upgrade otter, or prune it")
+        };
+        Versions::decode(&self.versions).map_err(unreadable)
+    }
+}
+
+impl Conflict {
+    fn read(entry: Entry, kept_at: &str) -> Result<Self> {
+        let (versions, json) = (entry.versions()?, |text: Option<String>| RawValue::from_string(text?).ok());
+        let row = versions.change().and_then(|change| change.before().or(change.after()));
+        let key = json(row.map(|row| describe_row(&versions.schema, row, true)));
+        let ([before, lost, kept], [site, txn, ts, db, table, op, reason]) =
+            (versions.described().map(json), entry.texts);
+        Ok(Self {
+            id: format!("{kept_at}:{}", entry.number),
             site,
             txn,
             ts,
@@ -85,12 +151,12 @@ impl Conflict {
             table,
             op,
             reason,
-            detail: optional(8),
+            detail: entry.detail,
             key,
             before,
             lost,
             kept,
-        }
+        })
     }
 
     fn line(&self) -> String {
@@ -132,26 +198,23 @@ impl Options {
         let mut conditions = vec![format!("link = {}", quote_text(&hop.name))];
         conditions.extend(self.site.iter().map(|site| format!("site = {}", quote_text(site))));
         conditions.extend(self.since.map(|since| format!("written_at >= '{}'", since.strftime("%F %T%.6f"))));
-        let (columns, conditions, mut after) = (Conflict::COLUMNS, conditions.join(" AND "), 0);
-        loop {
-            let sql = format!(
-                "SELECT {columns} FROM {TABLE} WHERE id > {after} AND {conditions} ORDER BY id LIMIT {PAGE_ROWS}"
-            );
-            let rows: Vec<Row> = connection.rows(sql).await?;
-            let is_wanted = |conflict: &Conflict| {
-                self.tables.as_ref().is_none_or(|tables| tables.covers(&TableName::new(&conflict.db, &conflict.table)))
-            };
-            let line = |conflict: Conflict| match self.json {
-                true => serde_json::to_string(&conflict).expect("it is plain data") + "\n",
-                false => conflict.line() + "\n",
-            };
-            let lines: String =
-                rows.iter().map(|row| Conflict::read(row, &hop.to)).filter(is_wanted).map(line).collect();
-            match rows.last().and_then(|row| row.get::<u64, _>(0)) {
-                Some(last) if print(lines.as_bytes())? => after = last,
-                _ => return Ok(()),
+        let mut entries = Entries { connection, conditions: conditions.join(" AND "), page: VecDeque::new(), after: 0 };
+        while let Some(entry) = entries.next().await? {
+            if self
+                .tables
+                .as_ref()
+                .is_some_and(|tables| !tables.covers(&TableName::new(&entry.texts[3], &entry.texts[4])))
+            {
+                continue;
+            }
+            let conflict = Conflict::read(entry, &hop.to)?;
+            let line =
+                if self.json { serde_json::to_string(&conflict).expect("it is plain data") } else { conflict.line() };
+            if !print((line + "\n").as_bytes())? {
+                break;
             }
         }
+        Ok(())
     }
 }
 
@@ -163,17 +226,12 @@ async fn open_log(config: &Config, hop: &Hop) -> Result<Option<Connection>> {
 
 async fn prune(connection: &mut Connection, hop: &Hop, age: Duration) -> Result<()> {
     let (link, seconds) = (quote_text(&hop.name), age.as_secs());
-    let sql = format!(
-        "DELETE FROM {TABLE} WHERE link = {link} AND lost_at <= NOW() - INTERVAL {seconds} SECOND ORDER BY id LIMIT {PRUNE_ROWS}"
-    );
-    let mut total = 0;
-    loop {
-        let deleted = connection.execute(&*sql).await?;
-        total += deleted;
-        if deleted < PRUNE_ROWS {
-            return print(format!("pruned {total} at {}\n", hop.to).as_bytes()).map(drop);
-        }
-    }
+    let old = format!("link = {link} AND lost_at <= NOW() - INTERVAL {seconds} SECOND");
+    let total: u64 = connection.one(format!("SELECT COUNT(*) FROM {TABLE} WHERE {old} AND part = 0")).await?;
+    while connection.execute(format!("DELETE FROM {TABLE} WHERE {old} ORDER BY id LIMIT {PRUNE_ROWS}")).await?
+        == PRUNE_ROWS
+    {}
+    print(format!("pruned {total} at {}\n", hop.to).as_bytes()).map(drop)
 }
 
 async fn print_restore(config: &Config, hops: &[Hop], id: &str) -> Result<()> {
@@ -183,12 +241,15 @@ async fn print_restore(config: &Config, hops: &[Hop], id: &str) -> Result<()> {
         id.rsplit_once(':').and_then(|(site, number)| Some((site, number.parse::<u64>().ok()?))).ok_or_else(unknown)?;
     let hop = hops.iter().find(|hop| hop.to == site).ok_or_else(unknown)?;
     let mut connection = open_log(config, hop).await?.ok_or_else(unknown)?;
-    let sql = format!("SELECT restore_sql FROM {TABLE} WHERE id = {number} AND link = {}", quote_text(&hop.name));
-    let restore = connection.first::<Option<String>>(sql).await?.ok_or_else(unknown)?.ok_or_else(|| {
-        Fault::stop(
-            "its table was gone, or no longer took its columns",
-            "write the SQL from the row that `--json` shows",
-        )
-    })?;
+    let (conditions, after) = (format!("link = {}", quote_text(&hop.name)), number.saturating_sub(1));
+    let entry = Entries { connection: &mut connection, conditions, page: VecDeque::new(), after }.next().await?;
+    let versions = entry.filter(|entry| entry.number == number).ok_or_else(unknown)?.versions()?;
+    let (name, by_hand) = (&versions.schema.name, "write the SQL from the row that `--json` shows");
+    let table = connection.table(name).await?.ok_or_else(|| Fault::stop(format!("{name} is gone"), by_hand))?;
+    let mapping = Mapping { name: name.clone(), is_excluded: &|_| false, is_shared: false };
+    let target = TargetTable::new(versions.schema.clone(), mapping, (&table, &[]), [].into_iter(), &connection.server);
+    let target = target.map_err(|fault| Fault::stop(fault.error, by_hand))?;
+    let restore = restoring_sql(&target, versions.change().ok_or_else(unknown)?)
+        .map_err(|damage| Fault::stop(damage.to_string(), by_hand))?;
     print(format!("{};\nBEGIN;\n{restore}COMMIT;\n", Connection::settings()).as_bytes()).map(drop)
 }

@@ -9,7 +9,7 @@ use cdc_program::{Fault, Recovery, Result, Retries, print};
 use super::status::{self, State, Summary, outdated_capture};
 use crate::{
     subscription_name,
-    sync::{hops, some_hops},
+    sync::{hops, preflight, some_hops},
     target,
 };
 
@@ -103,8 +103,9 @@ pub async fn command(config: &Config, sync: &str, command: Command) -> Result<()
     // An upward link learns from the downward one which tables are copied again.
     let is_partial = matches!(command, Command::Recopy(Recopy { tables: Some(_), .. }));
     let mut faults = Vec::new();
-    for hop in some_hops(config, sync).await?.iter().filter(|hop| hop.role != Role::Up || !is_partial) {
-        faults.extend(command_hop(config, hop, command.clone()).await.err());
+    for hop in some_hops(config, sync).await? {
+        let command = if hop.role == Role::Up && is_partial { Command::Resume } else { command.clone() };
+        faults.extend(command_hop(config, &hop, command).await.err());
     }
     Fault::combine(faults)
 }
@@ -155,7 +156,5 @@ pub async fn problems(config: &Config, sync: &str) -> Result<Vec<Fault>> {
         let outcome = examine.await;
         problems.extend(outcome.err());
     }
-    let mut said = std::collections::BTreeSet::new();
-    problems.retain(|problem| said.insert(problem.error.clone()));
-    Ok(problems)
+    Ok(preflight::distinct(problems))
 }

@@ -58,6 +58,12 @@ pub fn moves(subject: Subject<'_>, job: &Job) -> Vec<(Shard, Shard, Slice)> {
     pairs.filter_map(slice).collect()
 }
 
+/// The old shards that give rows.
+pub fn givers(subject: Subject<'_>, job: &Job) -> Vec<Shard> {
+    let moves = moves(subject, job);
+    job.from.shards.iter().filter(|shard| moves.iter().any(|(giver, ..)| giver == *shard)).cloned().collect()
+}
+
 impl Carrier {
     /// `may_be_detached` accepts a native pair that no longer replicates.
     pub async fn of_standby(subject: Subject<'_>, map: &cdc_shard::ShardMap, giver: &Shard, may_be_detached: bool) -> Result<Self> {
@@ -132,10 +138,6 @@ impl<'a> Carriers<'a> {
             all.push(Carrier { giver, taker, hop, native: None });
         }
         Ok(Self { subject, all })
-    }
-
-    pub fn givers(&self) -> Vec<Shard> {
-        self.all.iter().map(|carrier| carrier.giver.clone()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn is_native(&self, taker: &Shard) -> bool {

@@ -3,16 +3,16 @@
 //! Both delete only rows that the shard does not own, and that another is known to: by the map, and by that shard's own
 //! row of ownership.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use cdc_change::{TableName, TableSchema};
 use cdc_mysql::{Connection, quote_table};
-use cdc_program::{Fault, Result, print};
+use cdc_program::{Fault, Recovery, Result, print};
 use cdc_shard::{Handover, Place, Shard, Spread};
 
 use super::{
     Subject,
-    carriers::Carriers,
+    carriers::{Carriers, givers},
     guards::{Guards, Part},
     job::{Job, Phase},
     replication,
@@ -79,6 +79,19 @@ impl<'a> Cleaner<'a> {
     }
 }
 
+/// A server that owns nothing may be gone for good, and must not keep a job from ending. Its guards refuse every write.
+async fn within_reach(subject: Subject<'_>, shards: impl IntoIterator<Item = Shard>, owners: &[Shard]) -> Result<BTreeSet<Shard>> {
+    let mut reached = BTreeSet::new();
+    for shard in shards.into_iter().collect::<BTreeSet<_>>() {
+        match subject.connect(&shard).await {
+            Ok(_) => drop(reached.insert(shard)),
+            Err(fault) if owners.contains(&shard) || fault.recovery != Recovery::Retry => return Err(fault),
+            Err(fault) => tracing::warn!("{}; it owns no keys, so its rows and guards stay on it", fault.error),
+        }
+    }
+    Ok(reached)
+}
+
 pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -> Result<()> {
     let (state, name) = (subject.state(None).await?, subject.name);
     let Some(job) = state.job else {
@@ -94,7 +107,7 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
         return Err(Fault::stop(format!("the job of `{name}` has not completed its switch"), fix));
     }
     let mut cleaner = Cleaner::new(subject, &job, limits).await?;
-    let shards: std::collections::BTreeSet<_> = job.lineage().flat_map(Job::shards).collect();
+    let shards = within_reach(subject, job.lineage().flat_map(Job::shards), &job.to).await?;
     if !job.is_swept {
         subject.change_job(job.id, |job, _| job.is_finishing = true).await?;
         check_owners(subject, &job, &shards).await?;
@@ -113,7 +126,7 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
 }
 
 /// Each new shard must be up, take writes and hold its grant, and no delete may reach it by replication.
-async fn check_owners(subject: Subject<'_>, job: &Job, all: &std::collections::BTreeSet<Shard>) -> Result<()> {
+async fn check_owners(subject: Subject<'_>, job: &Job, all: &BTreeSet<Shard>) -> Result<()> {
     for shard in &job.to {
         let mut guards = Guards::open(subject, shard).await?;
         guards.follow_failover().await?;
@@ -152,13 +165,12 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
     if job.has_switched() {
         return Err(too_late(&job));
     }
-    let carriers = Carriers::new(subject, &Job { phase: Phase::Switching, ..job.clone() }).await?;
     if job.phase == Phase::Switching {
-        if !releases(subject, &job, &carriers).await?.contains(&false) {
+        if !releases(subject, &job).await?.contains(&false) {
             subject.change_job(job.id, |job, _| job.request = None).await?;
             return Err(too_late(&job));
         }
-        for shard in carriers.givers() {
+        for shard in givers(subject, &job) {
             let mut guards = Guards::open(subject, &shard).await?;
             guards.fence_patiently(&[Part::Kept, Part::Granted]).await?;
             guards.reset(shard.place_in(&job.from.shards), &Handover::Cancelled { job: job.id, shard: shard.clone() }.encode()).await?;
@@ -166,15 +178,19 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         subject.change_job(job.id, |job, _| job.phase = Phase::Preparing).await?;
     }
 
-    for carrier in carriers.all.iter().filter(|carrier| carrier.hop.is_move) {
-        crate::sync::retire(subject.config, &carrier.hop).await?;
+    let shards = within_reach(subject, job.shards(), &job.from.shards).await?;
+    let moves = if job.is_doubling { Vec::new() } else { Carriers::new(subject, &job).await?.all };
+    for carrier in &moves {
+        if shards.contains(&carrier.taker) {
+            crate::sync::retire(subject.config, &carrier.hop).await?;
+        }
         subject.unsubscribe(&carrier.hop.from, &crate::subscription_name(&carrier.hop.name)).await?;
     }
     subject.dismiss_lookouts(&job).await?;
     for shard in job.newcomers().filter(|shard| subject.has_stream() && job.from.shards.iter().all(|old| old.server != shard.server)) {
         subject.unsubscribe(&shard.server, &subject.merge_name(&shard.server)).await?;
     }
-    for shard in job.to.iter().filter(|_| !job.is_doubling) {
+    for shard in job.to.iter().filter(|shard| !job.is_doubling && shards.contains(shard)) {
         if job.bare.contains(shard) {
             let mut connection = subject.connect(shard).await?;
             for table in subject.tables(&mut connection, shard).await? {
@@ -186,8 +202,14 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
     }
     // An earlier job that is not finished still needs its guards, and its grants to prove their owners.
     let earlier: Vec<_> = job.previous.iter().flat_map(|previous| previous.lineage().flat_map(Job::shards)).collect();
-    for shard in job.shards().iter().filter(|shard| !carriers.is_native(shard)) {
+    for shard in &shards {
         let mut guards = Guards::open(subject, shard).await?;
+        // A native standby loses its guards as it got them.
+        if let Some(primary) = job.primary_of(shard)
+            && replication::channel(&mut guards.connection, &mut subject.connect(primary).await?).await?.is_some()
+        {
+            continue;
+        }
         match job.previous.as_deref() {
             Some(previous) if previous.to.contains(shard) => {
                 guards.fence_patiently(&[Part::Granted]).await?;

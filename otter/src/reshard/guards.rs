@@ -197,10 +197,7 @@ impl<'a> Guards<'a> {
 
     pub async fn install(&mut self) -> Result<()> {
         let statements = self.lacking().await?.into_iter().map(|(table, _, sql)| (table, sql)).collect();
-        self.run_locked(statements).await.map_err(|fault| match fault.error.contains("(error 1419)") {
-            true => Fault::reconfigure(fault.error, "set `log_bin_trust_function_creators = 1` on that server"),
-            false => fault,
-        })
+        self.run_locked(statements).await
     }
 
     /// Drops the triggers, and then the rows.

@@ -63,6 +63,11 @@ impl Job {
         self.phase >= Phase::Telling
     }
 
+    /// Where the claim is taken: on a shard that is sure to be in use.
+    fn home(&self) -> &Shard {
+        if self.phase == Phase::Switched { &self.to[0] } else { &self.from.shards[0] }
+    }
+
     pub fn next_map(&self) -> ShardMap {
         let mut standbys = self.from.standbys.clone();
         standbys.retain(|shard, standby| self.to.contains(shard) && !self.to.contains(standby));
@@ -143,12 +148,12 @@ impl Subject<'_> {
 
     /// Makes this the one process that works on a job, for as long as the connection lasts and is used each minute.
     pub async fn claim(&self, job: &Job, wait: Duration) -> Result<Option<Connection>> {
-        let mut holder = self.connect(&job.to[0]).await?;
+        let mut holder = self.connect(job.home()).await?;
         Ok(Claim::take(&mut holder, &self.link(), wait).await?.map(|_| holder))
     }
 
     pub async fn is_claimed(&self, job: &Job) -> Result<bool> {
-        Claim::is_taken(&mut self.connect(&job.to[0]).await?, &self.link()).await
+        Claim::is_taken(&mut self.connect(job.home()).await?, &self.link()).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use cdc_mysql::Connection;
@@ -107,6 +107,9 @@ async fn resume(subject: Subject<'_>, job: Job, holds: Option<bool>, manner: &Ma
             let busy = || Fault::stop(format!("another otter is running the job of `{}`", subject.name), "see `otter reshard status`");
             let claim = subject.claim(&job, CLAIM_WAIT).await?.ok_or_else(busy)?;
             let job = subject.change_job(job.id, |job, _| job.holds = holds.unwrap_or(job.holds)).await?;
+            if job.request == Some(Request::Cancel) {
+                return Err(Fault::stop("the job is being cancelled", format!("go on with `otter reshard cancel {}`", subject.name)));
+            }
             let (hops, copied) = (JoinSet::new(), Arc::default());
             Runner { subject, manner, job, claim, hops, copied }.run().await
         };
@@ -138,7 +141,7 @@ impl Runner<'_> {
         let carriers = Carriers::new(subject, &job).await?;
         if !job.has_switched() {
             // Past the last release there is no way back, and no hop may write.
-            let drains = job.phase < Phase::Switching || releases(subject, &job, &carriers).await?.contains(&false);
+            let drains = job.phase < Phase::Switching || releases(subject, &job).await?.contains(&false);
             if drains {
                 self.get_ready(&carriers).await?;
             }
@@ -218,17 +221,12 @@ impl Runner<'_> {
     }
 
     async fn watching<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let watch = async {
-            loop {
-                sleep(LOOK_EVERY).await;
-                self.look().await?;
+        let mut work = std::pin::pin!(work);
+        loop {
+            match tokio::time::timeout(LOOK_EVERY, &mut work).await {
+                Ok(outcome) => return outcome,
+                Err(_) => self.look().await?,
             }
-        };
-        // A look is let finish, since its connection is used again.
-        let (mut work, mut watch) = (std::pin::pin!(work), std::pin::pin!(watch));
-        tokio::select! {
-            outcome = &mut work => outcome,
-            outcome = &mut watch => outcome,
         }
     }
 
@@ -241,15 +239,17 @@ impl Runner<'_> {
         for shard in self.job.shards() {
             servers.push((Throttle::new(&self.manner.limits)?, self.subject.connect(&shard).await?));
         }
-        let mut silence = Retries::default();
+        let mut moved_at = Instant::now();
         loop {
             let caught_up = carriers.catch_up(LOOK_EVERY).await;
             meter.add(self.copied.swap(0, Ordering::Relaxed));
             self.look().await?;
             match caught_up {
                 Ok(()) => break,
-                Err(fault) if meter.progress.rows == self.job.progress.rows && !self.hops.is_empty() && !fault.error.contains("copying") => {
-                    silence.after(Fault { recovery: Recovery::Retry, ..fault }).await?;
+                Err(_) if meter.progress.rows != self.job.progress.rows || self.hops.is_empty() => moved_at = Instant::now(),
+                Err(fault) if moved_at.elapsed() > CATCH_UP_WITHIN => {
+                    tracing::warn!("{fault}");
+                    moved_at = Instant::now();
                 }
                 Err(_) => {}
             }

@@ -74,9 +74,7 @@ impl Survey {
             true => survey.problems.extend(Carriers::new(subject, job).await.err()),
             false => survey.compare_tables(subject, job, connections).await?,
         }
-        let mut said = std::collections::BTreeSet::new();
-        survey.problems.retain(|problem| said.insert(problem.error.clone()));
-        Fault::combine(std::mem::take(&mut survey.problems)).map(|()| survey)
+        Fault::combine(preflight::distinct(std::mem::take(&mut survey.problems))).map(|()| survey)
     }
 
     async fn look_at(&mut self, subject: Subject<'_>, job: &Job, shard: &Shard, connection: &mut Connection, ranges: &numbering::Ranges) -> Result<()> {
@@ -103,7 +101,7 @@ impl Survey {
                     return Err(Fault::reconfigure(error, "take it out of `exclude_columns` for the reshard"));
                 }
                 let spread = subject.cluster.layout.spread(&name.table);
-                if let (Some(Spread::ByKey(key)), Some(counter)) = (spread, table.auto_increment()) {
+                if let (Some(Spread::ByKey(key)), Some(counter)) = (spread, table.auto_increment_column().map(|column| &table.columns[column])) {
                     let has = |index: &cdc_ddl::Index, column: &str| index.columns.iter().flatten().any(|part| part.eq_ignore_ascii_case(column));
                     let is_global = table.indexes.iter().any(|index| index.unique && has(index, &counter.name) && !has(index, &key.column));
                     numbering::check(job, ranges, name, &counter.name, key, is_global)?;

@@ -12,7 +12,7 @@ use futures_util::future::{join_all, try_join_all};
 
 use super::{
     Subject,
-    carriers::{Carrier, Carriers},
+    carriers::{Carrier, Carriers, givers},
     guards::{Guards, Part, patience},
     job::Job,
 };
@@ -91,20 +91,20 @@ pub struct Switch<'a> {
 }
 
 /// Whether each giver has released, once any commit of an earlier run has ended.
-pub async fn releases(subject: Subject<'_>, job: &Job, carriers: &Carriers<'_>) -> Result<Vec<bool>> {
+pub async fn releases(subject: Subject<'_>, job: &Job) -> Result<Vec<bool>> {
     let has_released = async |shard: Shard| {
         let mut guards = Guards::open(subject, &shard).await?;
         let jobs = guards.fence_patiently(&[Part::Kept]).await?;
         guards.end("ROLLBACK").await.map(|()| jobs[0] == job.id)
     };
-    try_join_all(carriers.givers().into_iter().map(has_released)).await
+    try_join_all(givers(subject, job).into_iter().map(has_released)).await
 }
 
 impl<'a> Switch<'a> {
     /// Does all that can be done before anyone is held. `drains` is false once every giver has released.
     pub async fn prepare(subject: Subject<'a>, job: &'a Job, carriers: &'a Carriers<'a>, drains: bool) -> Result<Self> {
         let open = async |shards: &[Shard]| try_join_all(shards.iter().map(|shard| Guards::open(subject, shard))).await;
-        let mut givers = open(&if drains { carriers.givers() } else { Vec::new() }).await?;
+        let mut givers = open(&if drains { givers(subject, job) } else { Vec::new() }).await?;
         let mut takers = open(&job.to).await?;
         for guards in givers.iter_mut().chain(&mut takers).filter(|_| drains) {
             let error = match (guards.lacking().await?.pop(), guards.last_job(Part::Granted).await?) {
@@ -166,7 +166,7 @@ impl<'a> Switch<'a> {
         self.carriers.halt().await?;
         crash_point("detached");
 
-        let (carriers, givers) = (self.carriers, self.carriers.givers());
+        let (carriers, givers) = (self.carriers, givers(self.subject, job));
         let grant = async |guards: &mut Guards<'_>| {
             if carriers.is_native(&guards.shard) {
                 guards.fence_patiently(&[Part::Granted]).await?;

@@ -89,10 +89,12 @@ impl Session<'_> {
                 && !cdc_shard::is_housekeeping(&other)
                 && (hops.any(|hop| hop.name == other) || !self.sync.overwrite)
             {
+                let remedy =
+                    if self.sync.sites.is_empty() { "give one of them a `rename`" } else { "sync other tables" };
                 return Err(Fault::stop(
                     format!("sync `{other}` writes to {target} too, and each would replace the other's rows"),
                     format!(
-                        "give one of them a `rename`; or, if `{other}` is gone for good, run `DELETE FROM _otter.state WHERE link = '{other}'` on the target"
+                        "{remedy}; or, if `{other}` is gone for good, run `DELETE FROM _otter.state WHERE link = '{other}'` on the target"
                     ),
                 ));
             }

@@ -78,6 +78,33 @@ impl Stretch {
         })
     }
 
+    /// Pieces of about so many events each. `anywhere` lets one end inside a transaction, as if that ended there.
+    pub fn cut(&self, events: u64, anywhere: bool) -> Result<Vec<Self>, Damage> {
+        let (mut pieces, mut start) = (Vec::new(), self.start);
+        let mut add = |start: &mut u64, end: Cursor, ends_in_gap| {
+            let overlaps =
+                |batch: &&Batch| batch.header().end().offset > *start && batch.header().start.offset < end.offset;
+            let batches = self.batches.iter().filter(overlaps).cloned().collect();
+            pieces.push(Self { batches, start: std::mem::replace(start, end.offset), end, ends_in_gap });
+        };
+        for batch in &self.batches {
+            for entry in self.entries(batch) {
+                let (offset, entry) = entry?;
+                let may_cut = match entry {
+                    Entry::Commit => true,
+                    Entry::Mark { note, .. } => matches!(Note::decode(note)?, Some(Note::Begins(_))),
+                    Entry::Rows(_) => anywhere,
+                    _ => false,
+                };
+                if may_cut && (start + events..self.end.offset).contains(&offset) {
+                    add(&mut start, batch.header().cursor_at(offset), true);
+                }
+            }
+        }
+        add(&mut start, self.end, self.ends_in_gap);
+        Ok(pieces)
+    }
+
     /// The tables whose snapshot ends in it, so that little of them can be left.
     pub fn tables_ending(&self) -> BTreeSet<TableName> {
         let ending = |(_, entry)| {

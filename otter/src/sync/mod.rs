@@ -123,12 +123,13 @@ impl Supervisor {
             }
             Recovery::Stop | Recovery::Reconfigure => {
                 let name = &self.hop.sync;
-                let or_skip = if offset.is_some() {
+                let or_skip = if offset.is_some() && !fault.fix.contains("otter skip") {
                     format!("; or leave this change out with `otter skip {name}`")
                 } else {
                     String::new()
                 };
-                let then = if fault.fix.contains("otter recopy") {
+                let then = if ["otter recopy", "otter skip", "otter resume"].iter().any(|said| fault.fix.contains(said))
+                {
                     String::new()
                 } else {
                     format!(", then run `otter resume {name}`")

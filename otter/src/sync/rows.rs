@@ -1,8 +1,11 @@
 //! Decides for each run of rows whether and how it goes to the target.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+};
 
-use cdc_change::{Cursor, Damage, RowChange, Rows, TableSchema};
+use cdc_change::{Cursor, Damage, Row, RowChange, Rows, TableSchema};
 use cdc_config::Role;
 use cdc_format::describe_row;
 use cdc_program::{Fault, Result};
@@ -175,8 +178,7 @@ impl Session<'_> {
     pub(super) async fn submit(&mut self, run: &mut Run<'_>, end: Cursor, commits: bool) -> Result<(), Failure> {
         let (pieces, is_down) = (std::mem::take(&mut run.pieces), self.sync.role == Role::Down);
         let mut group = if is_down { Group::overwriting() } else { Group::default() };
-        let origin = pieces.first().map(|piece| piece.origin).filter(|origin| !origin.is_empty());
-        group.origin = origin.filter(|origin| pieces.iter().all(|piece| piece.origin == *origin));
+        group.origin = sole_origin(pieces.iter().map(|piece| piece.origin));
         let is_cautious = self.marked < self.caution.until;
         for piece @ Piece { table, rows, offset: first, .. } in &pieces {
             let is_searching = self.caution.is_searching && *first < self.caution.until;
@@ -199,6 +201,10 @@ impl Session<'_> {
                 }
             }
         }
+        if is_down {
+            let written: BTreeSet<_> = pieces.iter().map(|piece| &piece.table.name).collect();
+            written.into_iter().for_each(|name| group.add_check(target::check_no_trigger(name)));
+        }
         if is_down && self.sync.onward().is_some() {
             let written = pieces.iter().filter(|piece| piece.source != Source::Snapshot);
             let notes = sites::touches(written.map(|piece| (&*piece.table, piece.rows)))?;
@@ -218,6 +224,17 @@ impl Session<'_> {
         }
         Ok(())
     }
+}
+
+/// The site where all of some changes were first written, if there is one.
+pub fn sole_origin<'a>(mut origins: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    origins.next().filter(|first| !first.is_empty() && origins.all(|origin| origin == *first))
+}
+
+/// The row before a change and the row after it, or one of them if they have one key.
+#[inline]
+pub fn keyed_rows<'a>(change: RowChange<'a>, key: &[usize]) -> impl Iterator<Item = Row<'a>> + use<'a> {
+    change.before().into_iter().chain(change.after().filter(|_| change.before().is_none() || change.alters(key)))
 }
 
 pub fn op_name(change: RowChange<'_>) -> &'static str {

@@ -6,6 +6,8 @@
 //!
 //! A statement that needs rows or a definition which the target lacks is not run. Its tables are copied instead.
 
+use std::time::{Duration, Instant};
+
 use cdc_change::{Cursor, Ddl, DdlEffect, TableName};
 use cdc_ddl::Statement;
 use cdc_mysql::{logged_session, quote, quote_table, quote_text};
@@ -25,6 +27,7 @@ use crate::{
 };
 
 const SHOWN_CHARS_MAX: usize = 200;
+const LONG_ALTER: Duration = Duration::from_secs(10);
 const SHARED_ALTERS_MAX: usize = 20;
 
 struct Change<'a> {
@@ -33,6 +36,8 @@ struct Change<'a> {
     parsed: Option<cdc_ddl::Ddl>,
     offset: u64,
     connection: DdlConnection,
+    /// In this session or an earlier one.
+    may_have_run: bool,
 }
 
 impl Session<'_> {
@@ -41,13 +46,24 @@ impl Session<'_> {
             Statement::Ddl(parsed) => Some(parsed),
             _ => None,
         };
-        let connection = DdlConnection::open(&self.connection.url, &self.marks).await?;
+        let mut connection = DdlConnection::open(&self.connection.url, &self.marks).await?;
         if self.marks.carries_notes {
+            // The table's users wait behind DDL that waits.
+            connection.0.execute("SET lock_wait_timeout = 1").await?;
             self.save(None, vec![Note::RunsEvent { end }.statement(&self.marks)]).await?;
         }
-        let mut change = Change { ddl, parsed, offset, connection };
+        let mut change = Change { ddl, parsed, offset, connection, may_have_run: self.state.link.ddl.is_some() };
         let shown = shown(ddl);
         let decided = self.decide(&mut change).await;
+        // A server that still answers has refused, so the statement has not run.
+        if decided.is_err()
+            && self.marks.carries_notes
+            && change.connection.0.execute("DO 0").await.is_ok()
+            && !change.may_have_run
+        {
+            self.state.link.ddl = None;
+            self.save(None, Vec::new()).await?;
+        }
         decided.map_err(|failure| Failure { fault: failure.fault.about(format_args!("`{shown}`")), ..failure })?;
         self.note_changed(ddl.effect.tables().into_iter().map(|name| self.sync.rename.table(name)).collect()).await?;
         self.state.link.ddl = None;
@@ -67,6 +83,12 @@ impl Session<'_> {
         }
         if change.parsed.as_ref().is_none_or(|parsed| parsed.discards_rows) || moves(effect).len() > 1 {
             self.guard_rows(&touched, change.parsed.as_ref().is_none_or(|parsed| parsed.discards_rows))?;
+        }
+        if let Some(parsed) = change.parsed.as_ref().filter(|_| self.marks.carries_notes)
+            && self.admit_ddl(change.ddl, parsed, change.offset).await?
+        {
+            touched.iter().for_each(|name| self.replace(name));
+            return Ok(());
         }
         let mut read = change.parsed.iter().flat_map(|parsed| &parsed.names).map(|(_, name)| name);
         let mut needs_copy = read.any(|name| self.state.table(name).is_some_and(|table| !table.is_live()));
@@ -261,7 +283,22 @@ impl Session<'_> {
         let sql =
             parsed.as_ref().map_or_else(|| ddl.sql.clone(), |parsed| rewrite(&ddl.sql, parsed, &self.sync.rename));
         // CREATE DATABASE is logged with the new database as the default one.
-        connection.run_logged(&sql, &self.sync.rename.database(&ddl.database), &ddl.settings).await
+        let database = self.sync.rename.database(&ddl.database);
+        for lock_seconds in (1..).map(|tries: u32| 4_u32.pow(tries.min(3))) {
+            let began = Instant::now();
+            match connection.run_logged(&sql, &database, &ddl.settings).await {
+                // At a site the wait for a lock is short, but a long ALTER that ends in one must get through some time.
+                Err(fault)
+                    if self.marks.carries_notes
+                        && fault.recovery == Recovery::Retry
+                        && began.elapsed() > LONG_ALTER =>
+                {
+                    connection.0.execute(format!("SET lock_wait_timeout = {lock_seconds}")).await?;
+                }
+                outcome => return outcome.inspect(|()| change.may_have_run = true),
+            }
+        }
+        unreachable!("the tries have no end")
     }
 
     async fn run_once(&mut self, change: &mut Change<'_>) -> Result<(), Failure> {
@@ -271,7 +308,9 @@ impl Session<'_> {
         let held_before = |name: &TableName| moves.iter().any(|(_, from)| *from == Some(name));
         let swaps_rows = moves.len() > 1 && moves.iter().all(|(name, from)| from.is_some() == held_before(name));
         let fingerprint = change.connection.fingerprint(&targets, swaps_rows).await?;
-        if self.state.link.ddl.is_some_and(|(offset, before)| offset == change.offset && before != fingerprint) {
+        if change.may_have_run
+            && self.state.link.ddl.is_some_and(|(offset, before)| offset == change.offset && before != fingerprint)
+        {
             return Ok(());
         }
         self.state.link.ddl = Some((change.offset, fingerprint));

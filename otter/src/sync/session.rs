@@ -250,9 +250,11 @@ impl<'a> Session<'a> {
             if self.sync.role == Role::Down {
                 Box::pin(self.announce_copies()).await?;
             }
+            // A slice goes by the target's names.
+            let slices = self.sync.slice.iter().filter(|_| self.sync.rename.keeps_table_names()).cloned().collect();
             let (tables, except) = (self.sync.tables.clone(), self.state.names(|_, table| table.is_live()));
             self.state.link.snapshot =
-                Some(SnapshotRequest { id: sites::snapshot_id(self.sync), tables, except, slices: Vec::new() });
+                Some(SnapshotRequest { id: sites::snapshot_id(self.sync), tables, except, slices });
             self.state.link.needs_listing = false;
         }
         self.save(Some(end), statements).await?;

@@ -75,7 +75,10 @@ pub fn json(value: &impl Serialize) -> String {
 }
 
 pub fn damaged(why: serde_json::Error) -> Fault {
-    Fault::stop(format!("the sync's state on the target is damaged: {why}"), "restore `_otter`.`state`")
+    Fault::stop(
+        format!("the sync's state on the target is damaged: {why}"),
+        "restore `_otter`.`state`; if you have changed the order of `sites`, docs/sites.md says how to go on",
+    )
 }
 
 impl TableState {

@@ -15,6 +15,8 @@ use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Result};
 pub use table::{CLASH_GUARD, Mapping, TargetColumn, TargetTable, blank};
 
+use crate::apply::{Expect, Statement};
+
 /// Otter reorders rows within a transaction, so foreign keys are checked only where a cascade must run. The source
 /// has checked them all. The timeouts free the locks of an otter that is frozen, and end a wait between two of its own
 /// connections, which the server cannot see as a deadlock.
@@ -117,6 +119,20 @@ pub async fn may_see_triggers(connection: &mut Connection, name: &TableName) -> 
     Ok(grants.iter().any(|grant| covers(&String::from_utf8_lossy(grant).into_owned()) == Some(true)))
 }
 
+fn unaware_triggers(name: &TableName) -> String {
+    format!(
+        "FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {} \
+         AND LOWER(action_statement) NOT LIKE '%@otter\\_apply%' LIMIT 1",
+        quote_text(&name.database),
+        quote_text(&name.table)
+    )
+}
+
+/// No event announces a trigger. After a write to the table, none can be created until the transaction ends.
+pub fn check_no_trigger(name: &TableName) -> Statement {
+    Statement { expect: Expect::NoTrigger, ..format!("SELECT 1 INTO @otter_found {}", unaware_triggers(name)).into() }
+}
+
 /// Refuses a table on which a change would not have exactly the source's effect.
 pub async fn check_writable(connection: &mut Connection, name: &TableName, table: &Table) -> Result<()> {
     if table.lacks_transactions() && !table.sequence {
@@ -131,12 +147,7 @@ pub async fn check_writable(connection: &mut Connection, name: &TableName, table
             fix,
         ));
     }
-    let sql = format!(
-        "SELECT trigger_name FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {} \
-         AND LOWER(action_statement) NOT LIKE '%@otter\\_apply%'",
-        quote_text(&name.database),
-        quote_text(&name.table)
-    );
+    let sql = format!("SELECT trigger_name {}", unaware_triggers(name));
     let Some(trigger) = connection.first::<String>(sql).await? else { return Ok(()) };
     Err(Fault::stop(
         format!(

@@ -1,32 +1,33 @@
 //! The conflict log: `_otter`.`conflicts` on the higher site of each link, written with the verdicts.
+//!
+//! A loss keeps its rows packed, with their schemas, so that nothing of them is lost and little is done while rows are
+//! locked. One that is too large for a statement goes on in the next rows of the log.
 
-use cdc_change::{Cell, Damage, Row, RowChange, RowWriter, TableName, TableSchema};
+use cdc_change::{Damage, Row, RowChange, TableName, TableSchema};
 use cdc_config::Hop;
 use cdc_format::describe_row;
-use cdc_mysql::{Connection, quote_text};
-use cdc_program::{Fault, Result};
+use cdc_mysql::{Connection, quote_text, write_string};
+use cdc_program::Result;
+use serde::{Deserialize, Serialize};
 
 use super::{
     judge::Reason,
     note::{Provenance, rows_in},
-    site_table::SiteTable,
+    site_table::NOTE_BYTES,
 };
-use crate::{
-    apply::{Group, Manner, Statement, restoring_sql},
-    sync::rows::op_name,
-    target::{Mapping, TargetTable, marks},
-};
+use crate::{apply::Statement, sync::rows::op_name, target::marks};
 
 pub const TABLE: &str = "_otter.conflicts";
 const COLUMNS: &str = "event_offset BIGINT UNSIGNED NOT NULL, site VARCHAR(100) NOT NULL, txn VARCHAR(700) NOT NULL, \
     written_at DATETIME(6) NOT NULL, db VARCHAR(64) NOT NULL, tbl VARCHAR(64) NOT NULL, op VARCHAR(6) NOT NULL, \
-    reason VARCHAR(20) NOT NULL, detail TEXT, row_key LONGTEXT NOT NULL, row_before LONGTEXT, row_lost LONGTEXT, \
-    row_kept LONGTEXT, restore_sql LONGTEXT, id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT PRIMARY KEY, \
+    reason VARCHAR(20) NOT NULL, detail TEXT, row_key TEXT NOT NULL, part INT UNSIGNED NOT NULL, \
+    versions MEDIUMBLOB NOT NULL, id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT PRIMARY KEY, \
     lost_at TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, KEY (event_offset)";
-/// Those at the end, which the server fills.
-const AUTOMATIC_COLUMNS: usize = 2;
+const WRITTEN: &str = "link, event_offset, site, txn, written_at, db, tbl, op, reason, detail, row_key, part, versions";
+const VERSION: u8 = 1;
 /// Of a change that was made under another definition, and whose row has not come up since.
 const DEFERRED: &str = "altered";
+const KEY_CHARS_MAX: usize = 1000;
 const OFFSETS_PER_DELETE: usize = 900;
 
 /// A write that the high site has not taken.
@@ -35,97 +36,117 @@ pub struct Loss<'a> {
     pub provenance: Provenance<'a>,
     pub schema: &'a TableSchema,
     pub change: RowChange<'a>,
-    pub table: Option<&'a SiteTable>,
     /// The high site's row of that key.
-    pub kept: Option<Row<'a>>,
+    pub kept: Option<(&'a TableSchema, Row<'a>)>,
     /// `None` if it is only deferred.
     pub reason: Option<&'a Reason>,
 }
 
-pub struct Log {
-    link: String,
-    table: TargetTable,
+/// The rows of a loss. Each is packed, and empty if there is none.
+#[derive(Serialize, Deserialize)]
+pub struct Versions {
+    pub schema: TableSchema,
+    /// If the high site's row has another.
+    kept_schema: Option<TableSchema>,
+    rows: [serde_bytes::ByteBuf; 3],
+}
+
+impl Versions {
+    pub fn decode(bytes: &[u8]) -> Result<Self, Damage> {
+        match bytes.split_first() {
+            Some((&version, _)) if version > VERSION => Err(Damage::NewerVersion(version.into())),
+            _ => postcard::from_bytes(bytes.get(1..).unwrap_or_default()).map_err(|_| Damage::Malformed("conflict")),
+        }
+    }
+
+    pub fn change(&self) -> Option<RowChange<'_>> {
+        match [0, 1].map(|side| rows_in(&self.rows[side]).next()) {
+            [Some(before), Some(after)] => Some(RowChange::Update { before, after }),
+            [None, after] => after.map(|after| RowChange::Insert { after }),
+            [Some(before), None] => Some(RowChange::Delete { before }),
+        }
+    }
+
+    /// The row before the write, the row that it wrote and the row that stayed, as JSON.
+    pub fn described(&self) -> [Option<String>; 3] {
+        let schemas = [&self.schema, &self.schema, self.kept_schema.as_ref().unwrap_or(&self.schema)];
+        [0, 1, 2].map(|side| rows_in(&self.rows[side]).next().map(|row| describe_row(schemas[side], row, false)))
+    }
 }
 
 pub fn table_name() -> TableName {
     TABLE.parse().expect("it has a dot")
 }
 
+pub struct Log {
+    /// As a literal.
+    link: String,
+}
+
 impl Log {
     pub async fn open(connection: &mut Connection, hop: &Hop) -> Result<Self> {
-        let name = table_name();
-        marks::ensure_tables(connection, &[(&name.table, COLUMNS)]).await?;
-        let table =
-            connection.table(&name).await?.ok_or_else(|| Fault::retry(format!("{TABLE} was just dropped"), "none"))?;
-        let columns = table.columns[..table.columns.len().saturating_sub(AUTOMATIC_COLUMNS)].to_vec();
-        let schema = TableSchema { name: name.clone(), columns, key: Vec::new() };
-        let mapping = Mapping { name, is_excluded: &|_| false, is_shared: false };
-        let table = TargetTable::new(schema, mapping, (&table, &[]), [].into_iter(), &connection.server)?;
-        Ok(Self { link: hop.name.clone(), table })
+        marks::ensure_tables(connection, &[(&table_name().table, COLUMNS)]).await?;
+        Ok(Self { link: quote_text(&hop.name) })
     }
 
-    pub fn keep(&self, losses: &[Loss<'_>]) -> Result<Vec<Statement>, Damage> {
-        let mut packed = Vec::new();
+    pub fn keep(&self, losses: &[Loss<'_>]) -> Vec<Statement> {
+        let mut statements = Vec::<Statement>::new();
         for loss in losses {
-            let mut row = RowWriter::new(&mut packed);
-            for text in self.columns(loss)? {
-                row.cell(text.as_ref().map_or(Cell::Null, |text| Cell::Value(text.as_bytes())));
+            let (head, versions) = (self.head(loss), versions(loss));
+            for (part, bytes) in versions.chunks(NOTE_BYTES).enumerate() {
+                match statements.last_mut().filter(|last| last.sql.len() < NOTE_BYTES) {
+                    Some(last) => last.sql.push(b','),
+                    None => statements.push(format!("INSERT INTO {TABLE} ({WRITTEN}) VALUES ").into()),
+                }
+                let sql = &mut statements.last_mut().expect("there is one now").sql;
+                sql.extend(format!("({head}, {part}, _binary").bytes());
+                write_string(sql, bytes);
+                sql.push(b')');
             }
         }
-        let mut group = Group::default();
-        group.add(
-            &self.table,
-            rows_in(&packed).map(|after| Ok(RowChange::Insert { after })),
-            Manner::Live { cascades: false },
-        )?;
-        group.into_statements()
+        statements
     }
 
-    fn columns(&self, loss: &Loss<'_>) -> Result<[Option<String>; 15], Damage> {
-        let Loss { offset, provenance, schema, change, table, kept, reason } = *loss;
-        let Provenance { site, gtid, file, position, time_us } = provenance;
-        let time = jiff::Timestamp::from_microsecond(time_us).unwrap_or_default().strftime("%F %T%.6f");
+    fn head(&self, Loss { offset, provenance, schema, change, reason, .. }: &Loss<'_>) -> String {
+        let Provenance { site, gtid, file, position, time_us } = *provenance;
+        let txn = if gtid.is_empty() { format!("{file}:{position}") } else { gtid.to_owned() };
+        let time = jiff::Timestamp::from_microsecond(time_us).unwrap_or_default().strftime("%F %T%.6f").to_string();
         let (reason, detail) = match reason {
             None => (DEFERRED, None),
             Some(Reason::Changed) => ("changed", None),
             Some(Reason::Replaced) => ("replaced", None),
             Some(Reason::Transaction) => ("transaction", None),
-            Some(Reason::Constraint(error)) => ("constraint", Some(error.clone())),
+            Some(Reason::Constraint(error)) => ("constraint", Some(quote_text(error))),
         };
-        let whole = |row| describe_row(schema, row, false);
-        let restore = match table {
-            Some(table) if table.takes_rows_of(schema) => Some(restoring_sql(&table.target, change)?),
-            _ => table
-                .and_then(|table| table.target_for(schema))
-                .map(|target| restoring_sql(&target, change))
-                .transpose()?,
-        };
-        Ok([
-            Some(self.link.clone()),
-            Some(offset.to_string()),
-            Some(site.to_owned()),
-            Some(if gtid.is_empty() { format!("{file}:{position}") } else { gtid.to_owned() }),
-            Some(time.to_string()),
-            Some(schema.name.database.clone()),
-            Some(schema.name.table.clone()),
-            Some(op_name(change).to_owned()),
-            Some(reason.to_owned()),
-            detail,
-            change.before().or(change.after()).map(|row| describe_row(schema, row, true)),
-            change.before().map(whole),
-            change.after().map(whole),
-            table.zip(kept).map(|(table, row)| describe_row(table.schema(), row, false)),
-            restore,
-        ])
+        let key = change.before().or(change.after()).map(|row| describe_row(schema, row, true)).unwrap_or_default();
+        let key = quote_text(&key.chars().take(KEY_CHARS_MAX).collect::<String>());
+        let texts =
+            [site, &txn, &time, &schema.name.database, &schema.name.table, op_name(*change), reason].map(quote_text);
+        format!("{}, {offset}, {}, {}, {key}", self.link, texts.join(", "), detail.as_deref().unwrap_or("NULL"))
     }
 
-    /// Takes out deferred changes whose rows have come up after all.
-    pub fn withdraw(&self, offsets: &[u64]) -> impl Iterator<Item = Statement> {
-        offsets.chunks(OFFSETS_PER_DELETE).map(|offsets| {
-            let (link, list) =
-                (quote_text(&self.link), offsets.iter().map(u64::to_string).collect::<Vec<_>>().join(","));
-            format!("DELETE FROM {TABLE} WHERE link = {link} AND reason = '{DEFERRED}' AND event_offset IN ({list})")
-                .into()
+    /// Takes out deferred changes whose rows have come up after all. `only_deletes` leaves the others in.
+    pub fn withdraw(&self, offsets: &[u64], only_deletes: bool) -> impl Iterator<Item = Statement> {
+        let which = format!(
+            "link = {} AND reason = '{DEFERRED}'{}",
+            self.link,
+            if only_deletes { " AND op = 'delete'" } else { "" }
+        );
+        offsets.chunks(OFFSETS_PER_DELETE).map(move |offsets| {
+            let list = offsets.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+            format!("DELETE FROM {TABLE} WHERE {which} AND event_offset IN ({list})").into()
         })
     }
+}
+
+fn versions(loss: &Loss<'_>) -> Vec<u8> {
+    let pack = |row: Option<Row<'_>>| {
+        let mut packed = Vec::new();
+        row.into_iter().for_each(|row| row.write(&mut packed));
+        packed.into()
+    };
+    let kept_schema = loss.kept.map(|(schema, _)| schema).filter(|schema| *schema != loss.schema).cloned();
+    let rows = [loss.change.before(), loss.change.after(), loss.kept.map(|(_, row)| row)].map(pack);
+    postcard::to_extend(&Versions { schema: loss.schema.clone(), kept_schema, rows }, vec![VERSION])
+        .expect("it is plain data")
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cdc_change::{Cursor, Damage, Header, Rows, SnapshotId, TableName, TableSchema};
+use cdc_change::{Cursor, Damage, Ddl, DdlEffect, Header, Rows, SnapshotId, TableName, TableSchema};
 use cdc_config::{Config, Hop, Role};
 use cdc_ddl::Table;
 use cdc_link::BrokerClient;
@@ -20,7 +20,7 @@ use super::{
 use crate::{
     apply::{Failure, run_statements},
     sync::{
-        rows::{Run, Source},
+        rows::{Run, Source, keyed_rows},
         session::Session,
         state::{Claim, LINK_KEY, LinkState, Phase},
     },
@@ -91,9 +91,7 @@ pub fn touches<'a>(changes: impl Iterator<Item = (&'a TargetTable, Rows<'a>)>) -
     for (table, rows) in changes {
         let (schema, keys) = tables.entry(&table.name).or_insert((&table.source, Vec::new()));
         for change in rows.changes() {
-            let change = change?;
-            let new_key = change.after().filter(|_| change.before().is_none() || change.alters(&schema.key));
-            change.before().into_iter().chain(new_key).for_each(|row| write_key(schema, &table.source, row, keys));
+            keyed_rows(change?, &schema.key).for_each(|row| write_key(schema, &table.source, row, keys));
         }
     }
     let notes = tables.values().flat_map(|(schema, keys)| {
@@ -164,6 +162,44 @@ impl Session<'_> {
         let (from, to) = (&self.sync.from, &self.sync.to);
         let fix = format!("make it the same there, or run `otter recopy {} --tables {name}`", self.name);
         Fault::stop(format!("{name} has other columns at `{to}` than at `{from}`"), fix)
+    }
+
+    /// Stops before DDL that would keep the sites from converging. True if its tables must be copied instead: it
+    /// discards rows and may have run before a crash, and running it again would discard what was written since.
+    pub(in crate::sync) async fn admit_ddl(
+        &mut self,
+        ddl: &Ddl,
+        parsed: &cdc_ddl::Ddl,
+        offset: u64,
+    ) -> Result<bool, Failure> {
+        let (first, sync) = (&self.sync.sites[0], self.name);
+        match &ddl.effect {
+            DdlEffect::CreateDatabase(database) if self.connection.create_database_sql(database).await?.is_some() => {
+                let mut high = target::connect_to_primary(&self.config.server(&self.sync.from)?.urls).await?;
+                Fault::combine(preflight::unlike_databases(self.sync, &mut high, &mut self.connection).await?)?;
+            }
+            DdlEffect::CreateTable { like: None, .. } | DdlEffect::AlterTable { .. }
+                if parsed.names.len() > ddl.effect.tables().len() =>
+            {
+                let fix = format!(
+                    "drop the key at `{first}`; run `otter skip {sync}` for both statements, or `otter recopy {sync} --tables` \
+                     if they did more; and then `otter check {sync} --repair`"
+                );
+                return Err(Fault::stop(
+                    "it adds a foreign key, and one site could delete a parent while another adds a child",
+                    fix,
+                )
+                .into());
+            }
+            DdlEffect::TruncateTable(_) | DdlEffect::AlterTable { .. } if parsed.discards_rows => {
+                if self.state.link.ddl.replace((offset, 0)).is_some_and(|(begun, _)| begun == offset) {
+                    return Ok(true);
+                }
+                self.save(None, Vec::new()).await?;
+            }
+            _ => {}
+        }
+        Ok(false)
     }
 
     /// DDL can bring a table that the start would have refused.

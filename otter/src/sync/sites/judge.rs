@@ -22,6 +22,8 @@ pub struct Claim {
     /// Neighbours with the same number stand or fall together.
     pub unit: u64,
     pub kind: Kind,
+    /// Rows of its table are deferred, so a constraint may refuse it only because the high site has them as they were.
+    pub may_meet_old_rows: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -99,20 +101,25 @@ impl<'a> Round<'a> {
         match cuts.min_by_key(|at| at.abs_diff(start.midpoint(end))) {
             Some(cut) => self.ends.push(cut),
             None => {
-                self.judge(&self.claims[start..end], unseen, Some(Reason::Constraint(error)))?;
+                let unit = &self.claims[start..end];
+                let is_in_doubt = unit.iter().any(|claim| claim.may_meet_old_rows);
+                self.judge(
+                    unit,
+                    unseen,
+                    Some(if is_in_doubt { Verdict::Deferred } else { Verdict::Loses(Reason::Constraint(error)) }),
+                )?;
                 self.accept();
             }
         }
         Ok(())
     }
 
-    /// Whether what was offered needs nothing but its writes.
+    /// Whether nothing that was offered loses, or needs a version of the high site's.
     pub fn is_plain(&self) -> bool {
-        let is_plain = |verdict: &Verdict| matches!(verdict, Verdict::Applies | Verdict::Passes);
-        self.realigned.is_empty() && self.verdicts.iter().all(is_plain)
+        self.realigned.is_empty() && !self.verdicts.iter().any(|verdict| matches!(verdict, Verdict::Loses(_)))
     }
 
-    fn judge(&mut self, unit: &[Claim], unseen: &Unseen, refusal: Option<Reason>) -> Result<()> {
+    fn judge(&mut self, unit: &[Claim], unseen: &Unseen, refusal: Option<Verdict>) -> Result<()> {
         let first = self.verdicts.len();
         for claim in unit {
             let verdict = match claim.kind {
@@ -128,10 +135,10 @@ impl<'a> Round<'a> {
         }
         let verdicts = &mut self.verdicts[first..];
         let has_loser = verdicts.iter().any(|verdict| matches!(verdict, Verdict::Loses(_)));
-        let shared_loss = refusal.or(has_loser.then_some(Reason::Transaction));
+        let shared = has_loser.then_some(Verdict::Loses(Reason::Transaction)).or(refusal);
         for (index, (claim, verdict)) in unit.iter().zip(verdicts).enumerate() {
-            if let (Verdict::Applies | Verdict::Deferred, Some(reason)) = (&verdict, &shared_loss) {
-                *verdict = Verdict::Loses(reason.clone());
+            if let (Verdict::Applies | Verdict::Deferred, Some(shared)) = (&verdict, &shared) {
+                *verdict = shared.clone();
             }
             for (side, &row) in claim.rows.iter().enumerate() {
                 let is_astray = matches!(verdict, Verdict::Loses(_) | Verdict::Passes);

@@ -78,6 +78,10 @@ pub struct Question<'a> {
     pub keys: &'a [u8],
     /// For each key, the offset of a change to it that waits in the conflict log.
     pub offsets: Vec<u64>,
+    /// How often answers for these rows have been refused.
+    pub refusals: u8,
+    /// A row that is absent may have gone with its partition, so its change stays in the log.
+    pub doubts_absence: bool,
 }
 
 pub fn rows_in(mut packed: &[u8]) -> impl Iterator<Item = Row<'_>> + Clone {

@@ -1,5 +1,7 @@
 //! What would keep sites from converging, found before anything is written.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use cdc_change::{Column, ColumnKind, TableName};
 use cdc_config::{Config, Hop};
 use cdc_ddl::Table;
@@ -41,16 +43,36 @@ pub async fn obstacles(config: &Config, hop: &Hop) -> Result<Vec<Fault>> {
     for site in [&mut high, &mut low] {
         problems.extend(foreign_keys(site, |name| hop.tables.covers(name), "TRUE").await?);
     }
-    let names: std::collections::BTreeSet<_> = names.into_iter().collect();
+    let names: BTreeSet<_> = names.into_iter().collect();
     for stray in list_tables(&mut low, |name| hop.tables.covers(name) && !names.contains(name)).await? {
         problems.push(Fault::stop(
             format!("{stray} exists at `{}` and not at `{}`, so its rows would stay where they are", hop.to, hop.from),
             format!("move it to `{}`, drop it, or leave it out of `tables`", hop.sites[0]),
         ));
     }
-    let mut said = std::collections::BTreeSet::new();
+    problems.extend(unlike_databases(hop, &mut high, &mut low).await?);
+    Ok(distinct(problems))
+}
+
+pub fn distinct(mut problems: Vec<Fault>) -> Vec<Fault> {
+    let mut said = BTreeSet::new();
     problems.retain(|problem| said.insert(problem.error.clone()));
-    Ok(problems)
+    problems
+}
+
+/// A table that is created later takes its database's collation.
+pub async fn unlike_databases(hop: &Hop, high: &mut Connection, low: &mut Connection) -> Result<Vec<Fault>> {
+    let sql =
+        "SELECT schema_name, REPLACE(default_collation_name, 'utf8mb3_', 'utf8_') FROM information_schema.schemata";
+    let below: BTreeMap<String, String> = low.rows(sql).await?.into_iter().collect();
+    let refuse = |(name, collation): (String, String)| {
+        let other = below.get(&name).filter(|other| hop.tables.covers_database(&name) && **other != collation)?;
+        Some(Fault::stop(
+            format!("database `{name}` has the collation {other} at `{}`, and {collation} at `{}`", hop.to, hop.from),
+            format!("run `ALTER DATABASE {} COLLATE {collation}` at `{}`", cdc_mysql::quote(&name), hop.to),
+        ))
+    };
+    Ok(high.rows(sql).await?.into_iter().filter_map(refuse).collect())
 }
 
 pub async fn wrong_settings(connection: &mut Connection, site: &str) -> Result<Vec<Fault>> {
@@ -108,15 +130,30 @@ pub async fn check_alike(
     else {
         return Ok(());
     };
-    let unique_keys = |table: &Table| {
-        let parts = |index: &cdc_ddl::Index| {
-            (index.columns.iter().flatten().map(|name| table.column(name)).collect::<Vec<_>>(), index.has_prefix)
+    // With prefix lengths and expressions, and without the keys' names.
+    let unique_keys = |definition: &Definition| {
+        let create = String::from_utf8_lossy(&definition.create).to_lowercase();
+        let keys = create
+            .lines()
+            .map(str::trim)
+            .filter(|line| line.starts_with("primary key ") || line.starts_with("unique key "));
+        let parts = |line: &str| {
+            Some(line[line.find(" (")?..line.split(" comment '").next()?.rfind(')')?].replace(" desc", ""))
         };
-        table.indexes.iter().filter(|index| index.unique).map(parts).collect::<std::collections::BTreeSet<_>>()
+        keys.filter_map(parts).collect::<BTreeSet<_>>()
+    };
+    // Other kinds of server print an expression in other ways.
+    let kind = |connection: &Connection| (connection.server.mariadb, connection.server.version >= 80000);
+    let expressions = |definition: &Definition| {
+        let create = String::from_utf8_lossy(&definition.create).into_owned();
+        let expression = |line: &str| {
+            Some(line[line.find(" GENERATED ALWAYS AS (")?..line.split(" COMMENT '").next()?.rfind(')')?].to_owned())
+        };
+        create.lines().filter_map(expression).collect::<Vec<_>>()
     };
     let details = |definition: &Definition| {
         let detail = |column: &Column| {
-            let collation = definition.collation(&column.name).map(|name| name.replace("utf8mb3", "utf8"));
+            let collation = definition.collation(&column.name).cloned();
             let has_length = matches!(column.kind, ColumnKind::Text { .. } | ColumnKind::Binary { .. });
             (collation, has_length.then(|| column.declared.clone()), column.nullable)
         };
@@ -124,10 +161,12 @@ pub async fn check_alike(
     };
     let what = if !have_same_columns(&ours.table.schema(model.2), &theirs.table.schema(copy.2)) {
         "columns or another primary key"
-    } else if unique_keys(&ours.table) != unique_keys(&theirs.table) {
+    } else if unique_keys(&ours) != unique_keys(&theirs) {
         "unique keys"
     } else if details(&ours) != details(&theirs) {
         "collations, lengths or NULL columns"
+    } else if kind(model.1) == kind(copy.1) && expressions(&ours) != expressions(&theirs) {
+        "generated columns"
     } else {
         return Ok(());
     };

@@ -196,7 +196,13 @@ impl World {
             for change in unit.iter().filter(|change| !is_echo || change.from.is_some()) {
                 let unit = if self.by_transaction && !is_echo { number } else { usize::MAX - claims.len() } as u64;
                 let kind = if is_echo { Kind::Removal } else { Kind::Write };
-                claims.push(Claim { rows: change.keys().map(id_of), seen: seen as u64, unit, kind });
+                claims.push(Claim {
+                    rows: change.keys().map(id_of),
+                    seen: seen as u64,
+                    unit,
+                    kind,
+                    may_meet_old_rows: false,
+                });
                 cases.push((number, *change));
             }
             seen = if is_echo { transaction.mark } else { seen };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cdc_change::{Cell, ColumnKind, Row, RowChange, RowWriter, TableName, TableSchema};
 use cdc_config::Hop;
 use cdc_ddl::Table;
-use cdc_mysql::{Connection, Server, quote};
+use cdc_mysql::{Connection, quote};
 use cdc_program::{Fault, Result};
 use foldhash::HashSet;
 
@@ -27,8 +27,6 @@ pub struct SiteTable {
     pub encoded: Arc<[u8]>,
     /// Keeps a server from scanning, and so locking, all of a small table.
     hint: String,
-    definition: Table,
-    server: Server,
 }
 
 impl SiteTable {
@@ -43,7 +41,7 @@ impl SiteTable {
         let (encoded, mapping) =
             (schema.encode().into(), Mapping { name: name.clone(), is_excluded: &|_| false, is_shared: false });
         let target = TargetTable::new(schema, mapping, (&table, &create), [].into_iter(), &connection.server)?;
-        Ok(Some(Self { target, encoded, hint, definition: table, server: connection.server.clone() }))
+        Ok(Some(Self { target, encoded, hint }))
     }
 
     pub fn schema(&self) -> &TableSchema {
@@ -53,12 +51,6 @@ impl SiteTable {
     /// Whether rows of this schema can be written as they are.
     pub fn takes_rows_of(&self, other: &TableSchema) -> bool {
         have_same_columns(self.schema(), other)
-    }
-
-    /// How rows of another schema go into it by their columns' names, if they do.
-    pub fn target_for(&self, other: &TableSchema) -> Option<TargetTable> {
-        let mapping = Mapping { name: other.name.clone(), is_excluded: &|_| false, is_shared: false };
-        TargetTable::new(other.clone(), mapping, (&self.definition, &[]), [].into_iter(), &self.server).ok()
     }
 
     /// Whether a key of this schema finds the same row here.
@@ -77,14 +69,17 @@ impl SiteTable {
     /// Locks the rows with these keys, and under REPEATABLE READ the places of those that are absent.
     pub fn locking(&self, keys: &[u8]) -> Result<Vec<Statement>, Failure> {
         let head = format!("SELECT COUNT(*) INTO @otter_locked FROM {}{}", self.target.quoted, self.hint);
-        Ok(by_keys(&self.target, &head, &rows_in(keys).collect::<Vec<_>>(), " FOR UPDATE")?)
+        Ok(by_keys(&self.target, &head, &rows_in(keys).collect::<Vec<_>>(), " FOR UPDATE")?
+            .into_iter()
+            .map(Statement::from)
+            .collect())
     }
 
     /// Locks them likewise, and returns those that are there.
     pub async fn read(&self, connection: &mut Connection, keys: &[u8]) -> Result<Vec<u8>, Failure> {
         let mut rows = Vec::new();
         for clauses in by_keys(&self.target, &self.hint, &rows_in(keys).collect::<Vec<_>>(), " FOR UPDATE")? {
-            rows.extend(erosa::read_rows(connection, self.schema(), &clauses.sql).await?);
+            rows.extend(erosa::read_rows(connection, self.schema(), &clauses).await?);
         }
         Ok(rows)
     }
@@ -145,7 +140,9 @@ pub fn check_whole(table: &TargetTable, change: RowChange<'_>, sync: &str) -> Re
     }
     Err(Fault::stop(
         format!("a change to {} was logged without all of its columns", table.name),
-        format!("keep `binlog_row_image` at FULL in every connection; skip it, and run `otter check {sync} --repair`"),
+        format!(
+            "keep `binlog_row_image` at FULL in every connection; run `otter skip {sync}`, and then `otter check {sync} --repair`"
+        ),
     ))
 }
 

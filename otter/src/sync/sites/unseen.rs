@@ -42,6 +42,11 @@ impl RowId {
 pub struct TableEvents {
     /// Its rows live on under another definition.
     pub altered: u64,
+    /// Some of them may be gone with their partition.
+    pub thinned: u64,
+    pub created: u64,
+    /// The low site was asked for rows that the high site has in an old version.
+    pub asked: u64,
     /// Its rows are gone, or are to be replaced by a copy.
     pub replaced: u64,
     /// They went to another table.
@@ -52,7 +57,7 @@ pub struct TableEvents {
 impl TableEvents {
     /// Changes whenever the table's definition may have.
     pub fn epoch(&self) -> u64 {
-        self.altered.max(self.replaced)
+        self.altered.max(self.replaced).max(self.created)
     }
 }
 

@@ -27,7 +27,12 @@ use super::{
 };
 use crate::{
     apply::{Failure, run_statements},
-    sync::{BrokerLink, expect_frame, open_link, rows::schema_of, schema_change::moves, start_stream},
+    sync::{
+        BrokerLink, expect_frame, open_link,
+        rows::{keyed_rows, schema_of},
+        schema_change::moves,
+        start_stream,
+    },
     target::marks::{Marks, NoteLane},
 };
 
@@ -210,6 +215,10 @@ impl Reader {
                     Some(Note::Realigns(versions)) if is_echo => {
                         self.add_note(&mut found, versions, offset, How::Changed)?
                     }
+                    Some(Note::Asks(question)) if is_echo => {
+                        let name = &self.schemas.get(question.schema, |schema| schema)?.name;
+                        self.knowledge.unseen().table_mut(name).asked = offset + 1;
+                    }
                     Some(Note::Touches(keys)) => self.add_note(&mut found, keys, offset, How::Touched)?,
                     Some(Note::WillCopy(tables)) if is_echo => {
                         tables.iter().for_each(|table| self.knowledge.unseen().table_mut(table).replaced = offset + 1);
@@ -248,9 +257,7 @@ impl Reader {
         for (schema, run, offset, how) in &found.0 {
             // A mark never ends inside a run, so its rows can share an offset.
             for change in run.changes() {
-                let change = change?;
-                let new_key = change.after().filter(|_| change.before().is_none() || change.alters(&schema.key));
-                rows.extend(change.before().into_iter().chain(new_key).map(|row| (&**schema, row)));
+                rows.extend(keyed_rows(change?, &schema.key).map(|row| (&**schema, row)));
             }
             places.resize(rows.len(), (*offset, *how));
         }
@@ -269,18 +276,21 @@ impl Reader {
         if let DdlEffect::DropDatabase(database) = &ddl.effect {
             self.knowledge.unseen().table_mut(&TableName::new(database, "")).replaced = end;
         }
-        let moves = moves(&ddl.effect);
+        let parsed = cdc_ddl::parse(&ddl.sql, &cdc_mysql::logged_session(&ddl.database, &ddl.settings));
+        let (moves, discards) =
+            (moves(&ddl.effect), matches!(parsed, cdc_ddl::Statement::Ddl(parsed) if parsed.discards_rows));
         for &(name, from) in moves.iter().filter(|(name, _)| self.hop.tables.covers(name)) {
             let has_other_keys = self.knowledge.identities.lock().await.refresh(name).await?;
-            let is_emptied = matches!(ddl.effect, DdlEffect::DropTables(_) | DdlEffect::TruncateTable(_));
             let mut unseen = self.knowledge.unseen();
             let events = unseen.table_mut(name);
-            // Asking for a row again is always safe, so a CREATE, which may have done nothing, counts as an ALTER.
-            *if from == Some(name) && !is_emptied && !has_other_keys {
-                &mut events.altered
-            } else {
-                &mut events.replaced
-            } = end;
+            match ddl.effect {
+                // If it is no IF NOT EXISTS that did nothing, the low site has no rows of this table, or they were dropped.
+                DdlEffect::CreateTable { .. } if !discards => events.created = end,
+                DdlEffect::AlterTable { .. } if from == Some(name) && !has_other_keys => {
+                    (events.altered, events.thinned) = (end, if discards { end } else { events.thinned });
+                }
+                _ => events.replaced = end,
+            }
             if let Some((to, _)) = moves.iter().find(|(to, from)| *from == Some(name) && *to != name) {
                 events.moved = Some((end, (*to).clone()));
             }

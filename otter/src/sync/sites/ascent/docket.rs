@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cdc_change::{Row, RowChange, TableName, TableSchema};
 use cdc_config::ConflictUnit;
 use cdc_program::{Fault, Result};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::{
@@ -15,16 +15,20 @@ use super::{
 use crate::{
     apply::{Failure, Group, Manner},
     sync::{
-        rows::record,
+        rows::{keyed_rows, record, sole_origin},
         sites::{
             Note, Standing, check_whole,
             judge::{Claim, Kind},
             note::{Question, Versions, rows_in},
             site_table::SiteTable,
-            unseen::{RowId, Unseen},
+            unseen::{RowId, TableEvents, Unseen},
         },
     },
+    target::check_no_trigger,
 };
+
+/// Two answers that are each in a true conflict would otherwise wait for each other for ever.
+const REFUSALS_MAX: u8 = 3;
 
 /// How the rows of one of the low site's definitions fit the high site's table.
 pub struct Fit {
@@ -32,8 +36,7 @@ pub struct Fit {
     pub table: Option<Arc<SiteTable>>,
     takes_rows: bool,
     takes_keys: bool,
-    altered: u64,
-    replaced: u64,
+    pub events: TableEvents,
 }
 
 /// What a claim is about.
@@ -42,6 +45,17 @@ pub struct Case<'a> {
     pub change: RowChange<'a>,
     pub offset: u64,
     fit: usize,
+}
+
+impl<'a> Case<'a> {
+    pub fn keyed_rows(&self) -> impl Iterator<Item = Row<'a>> + use<'a> {
+        keyed_rows(self.change, &self.run.schema.key)
+    }
+
+    /// The question that it answers.
+    pub fn question(&self) -> Option<&Question<'a>> {
+        if let Body::Answer(answer) = &self.run.body { Some(&answer.0) } else { None }
+    }
 }
 
 #[derive(Default)]
@@ -62,8 +76,16 @@ impl<'a> Docket<'a> {
         self.claims[index].kind != Kind::Removal
     }
 
+    pub fn writes(&self) -> impl Iterator<Item = usize> {
+        (0..self.claims.len()).filter(|&index| self.is_write(index))
+    }
+
+    pub fn origin(&self, claims: impl Iterator<Item = usize>) -> Option<&'a str> {
+        sole_origin(claims.map(|index| self.cases[index].run.provenance.site))
+    }
+
     pub fn has_writes(&self) -> bool {
-        (0..self.claims.len()).any(|index| self.is_write(index))
+        self.writes().next().is_some()
     }
 
     pub fn has_answers(&self) -> bool {
@@ -85,14 +107,7 @@ impl<'a> Docket<'a> {
 
     /// The row that has the claim's key from before the change, on side 0, or from after it.
     pub fn row(&self, index: usize, side: usize) -> Row<'a> {
-        rows_of(self.cases[index].change)[side]
-    }
-}
-
-fn rows_of(change: RowChange<'_>) -> [Row<'_>; 2] {
-    match change {
-        RowChange::Insert { after: row } | RowChange::Delete { before: row } => [row; 2],
-        RowChange::Update { before, after } => [before, after],
+        self.cases[index].keyed_rows().take(side + 1).last().expect("a change has a row")
     }
 }
 
@@ -139,28 +154,33 @@ impl Ascent<'_> {
     }
 
     async fn make_claims(&self, docket: &mut Docket<'_>) -> Result<(), Failure> {
-        let keys = |case: &Case| 1 + usize::from(case.change.alters(&case.run.schema.key));
-        let rows = docket
-            .cases
-            .iter()
-            .flat_map(|case| rows_of(case.change).into_iter().take(keys(case)).map(|row| (&*case.run.schema, row)));
+        let rows = docket.cases.iter().flat_map(|case| case.keyed_rows().map(|row| (&*case.run.schema, row)));
         let mut ids = self.identify(&rows.collect::<Vec<_>>()).await?.into_iter();
-        let (mut unit, mut transaction) = (0, None);
+        let (mut unit, mut transaction, mut deferring) = (0, None, HashSet::default());
         for case in &docket.cases {
             let (run, fit) = (case.run, &docket.fits[case.fit]);
             let before = ids.next().expect("each row has one");
-            let after = if keys(case) == 2 { ids.next().expect("each row has one") } else { before };
+            let after = if case.keyed_rows().count() == 2 { ids.next().expect("each row has one") } else { before };
             let is_joint = matches!(run.body, Body::Writes(_)) && self.hop.conflict_unit() == ConflictUnit::Transaction;
             let previous = std::mem::replace(&mut transaction, is_joint.then_some(run.transaction));
             unit += u64::from(!is_joint || previous != transaction);
             let kind = match run.body {
                 Body::Echo(_) => Kind::Removal,
-                _ if !fit.takes_keys || fit.replaced > run.seen || run.standing == Standing::Doomed => Kind::Void,
+                _ if !fit.takes_keys || fit.events.replaced > run.seen || run.standing == Standing::Doomed => {
+                    Kind::Void
+                }
                 _ if run.is_rejected => Kind::Rejected,
-                _ if !fit.takes_rows || fit.altered > run.seen => Kind::Outdated,
+                _ if !fit.takes_rows || fit.events.altered > run.seen => Kind::Outdated,
                 _ => Kind::Write,
             };
-            docket.claims.push(Claim { rows: [before, after], seen: run.seen, unit, kind });
+            if kind == Kind::Outdated {
+                deferring.insert(&run.schema.name);
+            }
+            let has_open_questions =
+                fit.events.asked > run.seen || (!deferring.is_empty() && deferring.contains(&run.schema.name));
+            let may_meet_old_rows =
+                has_open_questions && case.question().is_none_or(|question| question.refusals < REFUSALS_MAX);
+            docket.claims.push(Claim { rows: [before, after], seen: run.seen, unit, kind, may_meet_old_rows });
         }
         Ok(())
     }
@@ -184,15 +204,17 @@ impl Ascent<'_> {
         };
         let absent: HashMap<_, _> = identified(versions.absent).await?.collect();
         let present: HashMap<_, _> = identified(versions.present).await?.collect();
-        let mut asked = IndexMap::<_, Vec<u64>>::new();
-        for ((id, _), offset) in identified(question.keys).await?.zip(&question.offsets) {
-            asked.entry(id).or_default().push(*offset);
+        let mut asked = IndexMap::<_, (Row, Vec<u64>)>::new();
+        for ((id, key), offset) in identified(question.keys).await?.zip(&question.offsets) {
+            asked.entry(id).or_insert((key, Vec::new())).1.push(*offset);
         }
-        for (id, offsets) in asked {
+        for (id, (key, offsets)) in asked {
             let change = match (absent.get(&id), present.get(&id)) {
                 (Some(&before), Some(&after)) => RowChange::Update { before, after },
                 (Some(&before), None) => RowChange::Delete { before },
-                (None, Some(&after)) => RowChange::Insert { after },
+                (None, Some(&after)) if self.is_verbatim => RowChange::Insert { after },
+                // With its old values unknown, it gives up its unique ones before any answer takes new ones.
+                (None, Some(&after)) => RowChange::Update { before: key, after },
                 (None, None) => continue,
             };
             docket.answers.insert(docket.cases.len(), offsets);
@@ -230,7 +252,7 @@ impl Ascent<'_> {
         let takes_rows = table.as_ref().is_some_and(|table| table.takes_rows_of(schema));
         let takes_keys = table.as_ref().is_some_and(|table| table.takes_keys_of(schema));
         docket.epochs.push((name.clone(), epoch));
-        let fit = Fit { table, takes_rows, takes_keys, altered: events.altered, replaced: events.replaced };
+        let fit = Fit { table, takes_rows, takes_keys, events };
         Ok(docket.fits.insert_full(Arc::as_ptr(schema) as usize, fit).0)
     }
 
@@ -240,23 +262,24 @@ impl Ascent<'_> {
         docket: &'a Docket<'a>,
         winners: impl Iterator<Item = usize>,
     ) -> Result<Group<'a>, Failure> {
-        let (mut group, mut transaction, mut sites) = (Group::default(), None, Vec::new());
-        for index in winners {
-            let (Case { run, change, .. }, table) = (&docket.cases[index], docket.table(index).expect("it applies"));
-            let manner =
-                if matches!(run.body, Body::Answer(_)) { Manner::Snapshot } else { Manner::Live { cascades: false } };
-            if transaction.replace(run.transaction) != Some(run.transaction) {
-                sites.extend(Some(run.provenance.site).filter(|site| !sites.contains(site)));
-                if self.is_verbatim {
-                    group.add_statement(Note::Begins(run.provenance).statement(&self.marks));
-                }
+        let (mut group, mut transaction, mut written) = (Group::default(), None, IndexMap::new());
+        let winners: Vec<_> = winners.collect();
+        for &index in &winners {
+            let (case, table) = (&docket.cases[index], &docket.table(index).expect("it applies").target);
+            let manner = if case.question().is_some() { Manner::Snapshot } else { Manner::Live { cascades: false } };
+            if written.last().is_none_or(|(_, last)| !std::ptr::eq(*last, table)) {
+                written.insert(&table.name, table);
+            }
+            if self.is_verbatim && transaction.replace(case.run.transaction) != Some(case.run.transaction) {
+                group.add_statement(Note::Begins(case.run.provenance).statement(&self.marks));
             }
             match self.is_verbatim {
-                true => group.add_verbatim(&table.target, *change, manner)?,
-                false => group.add(&table.target, [Ok(*change)].into_iter(), manner)?,
+                true => group.add_verbatim(table, case.change, manner)?,
+                false => group.add(table, [Ok(case.change)].into_iter(), manner)?,
             }
         }
-        group.origin = sites.pop().filter(|_| sites.is_empty());
+        written.into_keys().for_each(|name| group.add_check(check_no_trigger(name)));
+        group.origin = docket.origin(winners.into_iter());
         Ok(group)
     }
 }

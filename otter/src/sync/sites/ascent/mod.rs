@@ -4,6 +4,7 @@
 //! makes sure of it. If the gate or a constraint refuses, all that is uncommitted rolls back, and that stretch is taken
 //! again with care: its rows are locked first and judged afterwards, which cannot fail in that way.
 
+mod course;
 mod docket;
 mod memory;
 mod reading;
@@ -21,11 +22,13 @@ use cdc_config::{Config, ConflictUnit, Hop};
 use cdc_link::{BrokerClient, Controls, FromConsumer, Report};
 use cdc_mysql::Connection;
 use cdc_program::{Fault, Recovery, Result};
+use course::{Course, RULED_CLAIMS_MAX, Situation};
 use docket::Docket;
 use foldhash::{HashMap, HashSet};
 pub use memory::Memory;
 use memory::State;
 use reading::Reading;
+use ruling::Kept;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
@@ -35,6 +38,7 @@ use super::{
     judge::Round,
     preflight,
     site_table::SiteTable,
+    unseen::RowId,
     watch::{HEARTBEAT_WITHIN, Knowledge},
 };
 use crate::{
@@ -66,7 +70,9 @@ impl Heart {
         self.knowledge.catch_up(&mut *self.connection.lock().await, &self.marks, limit).await?;
         let unseen = self.knowledge.unseen();
         let changed = epochs.iter().find(|(name, epoch)| unseen.epoch(name) != *epoch);
-        changed.map_or(Ok(()), |(name, _)| Err(Fault::retry(format!("{name} has just been altered or copied"), "none")))
+        changed.map_or(Ok(()), |(name, _)| {
+            Err(Fault::retry(format!("{name} has just been altered or copied"), "stop altering it"))
+        })
     }
 }
 
@@ -87,6 +93,8 @@ pub struct Ascent<'a> {
     /// The high site's tables, each as of an epoch.
     tables: HashMap<TableName, (u64, Option<Arc<SiteTable>>)>,
     wanted_copies: HashSet<(TableName, u64)>,
+    /// How often each row was displaced since the low site last wrote.
+    displacements: HashMap<RowId, u32>,
     /// A higher site judges these writes again, so the binlog must show each as it was made.
     is_verbatim: bool,
     careful_until: Instant,
@@ -148,6 +156,7 @@ impl<'a> Ascent<'a> {
             skip: controls.skip.clone(),
             tables: HashMap::default(),
             wanted_copies: HashSet::default(),
+            displacements: HashMap::default(),
             is_verbatim: hop.onward().is_some(),
             careful_until: Instant::now(),
             flying: VecDeque::new(),
@@ -211,42 +220,77 @@ impl<'a> Ascent<'a> {
         }
     }
 
+    /// Where conflicts are likely, a stretch is taken in pieces, each of which locks few rows.
     async fn apply(&mut self, stretch: &Stretch) -> Result<(), Failure> {
-        let is_searching = self.caution.is_searching && stretch.start < self.caution.until;
+        let is_returned = self.is_returned(stretch);
+        if !is_returned && Instant::now() >= self.careful_until {
+            return self.settle(stretch).await;
+        }
+        let splits_transactions = is_returned && self.hop.conflict_unit() == ConflictUnit::Row;
+        for piece in stretch.cut(RULED_CLAIMS_MAX as u64, splits_transactions)? {
+            self.settle(&piece).await?;
+        }
+        Ok(())
+    }
+
+    fn is_returned(&self, stretch: &Stretch) -> bool {
+        self.caution.is_searching && stretch.start < self.caution.until
+    }
+
+    async fn settle(&mut self, stretch: &Stretch) -> Result<(), Failure> {
         // A transaction that is too large to judge at once was first tried whole, so some part of it loses.
-        self.state.memory.is_rejecting |=
-            is_searching && !stretch.ends_in_gap && self.hop.conflict_unit() == ConflictUnit::Transaction;
-        let must_take_care = is_searching || self.state.memory.is_rejecting;
+        let is_unit = self.hop.conflict_unit() == ConflictUnit::Transaction;
+        self.state.memory.is_rejecting |= is_unit && self.is_returned(stretch) && !stretch.ends_in_gap;
+        let is_returned = self.is_returned(stretch) || self.state.memory.is_rejecting;
 
         let Reading { runs, skipped, obstacle } = self.read(stretch)?;
         let (end, commits) =
             obstacle.as_ref().map_or((stretch.end, stretch.ends_in_gap), |(before, _)| (*before, true));
         let docket = self.docket(&runs, skipped).await?;
-        self.heart.knowledge.unseen().fetch(docket.claims.iter().flat_map(|claim| claim.rows))?;
-        let is_part = self.lanes.is_open() || (!commits && docket.has_writes());
-        let is_plain = || {
-            let mut round = Round::new(&docket.claims);
-            round.offer(&self.heart.knowledge.unseen()).map(|_| round.is_plain() && !docket.has_answers())
+        let mut forecast = Round::new(&docket.claims);
+        let known_end = {
+            let mut unseen = self.heart.knowledge.unseen();
+            unseen.fetch(docket.claims.iter().flat_map(|claim| claim.rows))?;
+            forecast.offer(&unseen).map(|_| unseen.end())?
         };
-        let known_end = self.heart.knowledge.unseen().end();
-        let is_wary = docket.has_writes() && (must_take_care || (!is_part && Instant::now() < self.careful_until));
-        if (self.lanes.is_open() || !is_wary) && is_plain()? {
-            let mut group = self.group(&docket, (0..docket.claims.len()).filter(|&index| docket.is_write(index)))?;
-            docket.skipped().for_each(|(offset, event)| group.add_statement(self.marks.keep_skipped(offset, event)));
-            if !group.is_empty() || (commits && self.lanes.is_open()) {
-                self.submit(group, end, commits, Some(self.gate(&docket, known_end))).await?;
+        let situation = Situation {
+            is_plain: forecast.is_plain() && !docket.has_answers(),
+            has_writes: docket.has_writes(),
+            is_small: commits && docket.writes().count() <= 2 * RULED_CLAIMS_MAX,
+            is_continued: self.lanes.is_open(),
+            is_wary: Instant::now() < self.careful_until,
+            is_returned,
+        };
+        if situation.has_writes {
+            self.displacements.clear();
+        }
+        match situation.course() {
+            Course::Write => {
+                let mut group =
+                    self.group(&docket, docket.writes().filter(|&index| forecast.verdicts[index] == Verdict::Applies))?;
+                let locks = Self::lock_deferred(&docket, &forecast)?;
+                group.locks_gaps = !locks.is_empty();
+                locks
+                    .into_iter()
+                    .chain(self.record(&docket, &forecast, &Kept::default()))
+                    .for_each(|statement| group.add_statement(statement));
+                if !group.is_empty() || (commits && self.lanes.is_open()) {
+                    self.submit(group, end, commits, Some(self.gate(&docket, known_end))).await?;
+                }
             }
-        } else if self.lanes.is_open() || (is_part && !must_take_care) {
-            self.lanes.land_all().await?;
-            return Err(Failure { group_end: Some(end.offset), ..conflict() });
-        } else {
-            self.lanes.land_all().await?;
-            self.lanes.take_committed();
-            self.flying.push_back((end.offset, self.state.memory.seen));
-            if self.rule(&docket, end).await? {
-                self.careful_until = Instant::now() + CAREFUL_FOR;
+            Course::Rule => {
+                self.lanes.land_all().await?;
+                self.lanes.take_committed();
+                self.flying.push_back((end.offset, self.state.memory.seen));
+                if self.rule(&docket, end).await? {
+                    self.careful_until = Instant::now() + CAREFUL_FOR;
+                }
+                self.note_commit(end)?;
             }
-            self.note_commit(end)?;
+            Course::Return => {
+                self.lanes.land_all().await?;
+                return Err(Failure { group_end: Some(end.offset), ..conflict() });
+            }
         }
         if let Some((_, failure)) = obstacle {
             self.lanes.land_all().await?;
@@ -274,10 +318,7 @@ impl<'a> Ascent<'a> {
     /// `known_end` is how far the high site's changes were known when the docket was found plain.
     fn gate(&self, docket: &Docket<'_>, known_end: u64) -> Gate {
         let (heart, epochs) = (self.heart.clone(), docket.epochs.clone());
-        let claims: Vec<_> = (0..docket.claims.len())
-            .filter(|&index| docket.is_write(index))
-            .map(|index| docket.claims[index])
-            .collect();
+        let claims: Vec<_> = docket.writes().map(|index| docket.claims[index]).collect();
         Box::pin(async move {
             heart.beat(&epochs, HEARTBEAT_WITHIN).await?;
             let unseen = heart.knowledge.unseen();

@@ -79,7 +79,10 @@ impl Ascent<'_> {
                         if is_echo { Body::Echo(rows) } else { Body::Writes(rows) },
                     ),
                     Entry::Mark { applied, note } => {
-                        memory.arriving = applied.filter(|_| is_echo).or(memory.arriving);
+                        if is_echo && applied.is_some() {
+                            // Its DDL is over, and a server gives that number to another connection after a restart.
+                            (memory.arriving, memory.ddl_thread) = (applied, None);
+                        }
                         match Note::decode(note)? {
                             Some(Note::Begins(provenance)) => {
                                 (number, relayed, memory.is_rejecting) = (number + 1, Some(provenance), false);
@@ -156,8 +159,8 @@ impl Ascent<'_> {
                 let (first, sql) = (&self.hop.sites[0], ddl.text());
                 let error = format!("`{}` ran at `{site}`, and DDL flows only down from `{first}`", shown(ddl));
                 let fix = format!(
-                    "undo it at `{site}`, run `otter skip {sync}` for it and again for the undoing, and then run it at \
-                     `{first}`; if it removed rows, skip it and run `otter recopy {sync} --tables` for its tables"
+                    "undo it at `{site}`, run `otter skip {sync}` until this link goes on, and then run it at `{first}`; \
+                     if it removed rows, run `otter recopy {sync} --tables` for its tables after the skip"
                 );
                 return Err((
                     Fault::stop(error, fix),

@@ -1,6 +1,8 @@
 //! Settles a docket with its rows locked: the writes that apply, the log of the others, and the notes that go down.
 
-use cdc_change::{Cursor, Row, TableName};
+use cdc_change::{Cursor, Row, TableName, TableSchema};
+use cdc_config::Hop;
+use cdc_program::Fault;
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
@@ -10,7 +12,7 @@ use crate::{
     sync::sites::{
         Note, Standing,
         conflicts::Loss,
-        judge::{Round, Verdict},
+        judge::{Kind, Round, Verdict},
         note::{Question, rows_in},
         site_table::{NOTE_BYTES, SiteTable},
         unseen::RowId,
@@ -19,6 +21,10 @@ use crate::{
     target::{brief, marks::NoteLane},
 };
 
+const DISPLACEMENTS_MAX: u32 = 20;
+
+/// The high site's versions of some rows.
+pub type Kept<'a> = HashMap<RowId, (&'a TableSchema, Row<'a>)>;
 /// Packed keys, by table.
 type Keys<'a> = IndexMap<&'a TableName, (&'a SiteTable, Vec<u8>)>;
 
@@ -33,9 +39,13 @@ fn keys_of<'a>(docket: &'a Docket<'_>, keys: impl Iterator<Item = (usize, usize)
     tables
 }
 
+fn locking(docket: &Docket<'_>, keys: impl Iterator<Item = (usize, usize)>) -> Result<Vec<Statement>, Failure> {
+    let tables = keys_of(docket, keys).into_values().map(|(table, keys)| table.locking(&keys));
+    Ok(tables.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+}
+
 fn sides(docket: &Docket<'_>, index: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
-    let has_two = docket.cases[index].change.alters(&docket.cases[index].run.schema.key);
-    (0..=usize::from(has_two)).map(move |side| (index, side))
+    (0..docket.cases[index].keyed_rows().count()).map(move |side| (index, side))
 }
 
 impl Ascent<'_> {
@@ -65,19 +75,51 @@ impl Ascent<'_> {
         }
         let rows: Vec<_> =
             read.iter().flat_map(|(table, rows)| rows_in(rows).map(|row| (table.schema(), row))).collect();
-        let kept: HashMap<_, _> =
-            self.identify(&rows).await?.into_iter().zip(rows.iter().map(|(_, row)| *row)).collect();
+        let kept: Kept = self.identify(&rows).await?.into_iter().zip(rows.iter().copied()).collect();
 
-        let mut statements = self.log_losses(docket, &round, &kept)?;
-        // A question goes first, or its answer could be a realigned row and pass for the write that it was about.
-        let notes =
-            [questions(docket, &round), realignments(docket, &round, &kept), self.copies(docket, &round)].concat();
-        statements.extend(notes.iter().map(|note| self.marks.note(NoteLane::Transaction, note)));
-        statements.extend(docket.skipped().map(|(offset, event)| self.marks.keep_skipped(offset, event)));
+        self.count_displacements(docket, &round)?;
+        let mut statements = self.record(docket, &round, &kept);
         statements.extend(self.state.take_statements(&self.marks));
         run_statements(&mut self.connection, statements).await?;
         self.connection.execute(brief::COMMIT).await?;
         Ok(!round.is_plain())
+    }
+
+    /// Locks the rows of a plain round's deferred changes, which no write of it does.
+    pub(super) fn lock_deferred(docket: &Docket<'_>, round: &Round<'_>) -> Result<Vec<Statement>, Failure> {
+        let deferred = docket.writes().filter(|&index| round.verdicts[index] == Verdict::Deferred);
+        locking(docket, deferred.flat_map(|index| sides(docket, index)))
+    }
+
+    /// All that a round has to write besides the users' rows.
+    pub(super) fn record(&mut self, docket: &Docket<'_>, round: &Round<'_>, kept: &Kept<'_>) -> Vec<Statement> {
+        let mut statements = self.log_losses(docket, round, kept);
+        // A question goes first, or its answer could be a realigned row and pass for the write that it was about.
+        let notes = [questions(docket, round), realignments(docket, round, kept), self.copies(docket, round)].concat();
+        statements.extend(notes.iter().map(|note| self.marks.note(NoteLane::Transaction, note)));
+        statements.extend(docket.skipped().map(|(offset, event)| self.marks.keep_skipped(offset, event)));
+        statements
+    }
+
+    /// Only a write of the low site's can displace a row. If it goes on without one, the low site takes two of the high
+    /// site's rows for one.
+    fn count_displacements(&mut self, docket: &Docket<'_>, round: &Round<'_>) -> Result<(), Fault> {
+        for (row, &(index, _)) in round.realigned.iter().filter(|(_, (index, _))| !docket.is_write(*index)) {
+            let count = self.displacements.entry(*row).or_default();
+            *count += 1;
+            if *count > DISPLACEMENTS_MAX {
+                let (schema, Hop { from, to, sync, .. }) = (&docket.cases[index].run.schema, self.hop);
+                let key = cdc_format::describe_row(schema, docket.row(index, 0), true);
+                return Err(Fault::stop(
+                    format!("{} at `{from}` has no room for the row {key} of `{to}` beside another", schema.name),
+                    format!(
+                        "its unique keys or collations differ there; run `otter recopy {sync} --tables {}`",
+                        schema.name
+                    ),
+                ));
+            }
+        }
+        Ok(())
     }
 
     async fn lock(&mut self, docket: &Docket<'_>, end: Cursor) -> Result<(), Failure> {
@@ -88,30 +130,23 @@ impl Ascent<'_> {
                 wanted.extend(sides(docket, index));
             }
         }
-        let mut sites = (0..docket.cases.len())
-            .filter(|&index| docket.is_write(index))
-            .map(|index| docket.cases[index].run.provenance.site);
-        let origin = sites.next().filter(|first| sites.all(|site| site == *first));
+
         let mut statements = brief::begin(true);
-        statements.push(self.marks.mark_from(0, Some(end), origin));
-        for (table, keys) in keys_of(docket, wanted.into_iter()).into_values() {
-            statements.extend(table.locking(&keys)?);
-        }
+        statements.push(self.marks.mark_from(0, Some(end), docket.origin(docket.writes())));
+        statements.extend(locking(docket, wanted.into_iter())?);
         run_statements(&mut self.connection, statements).await
     }
 
     /// A deferred change waits in the log too, until its answer applies.
-    fn log_losses(
-        &self,
-        docket: &Docket<'_>,
-        round: &Round<'_>,
-        kept: &HashMap<RowId, Row<'_>>,
-    ) -> Result<Vec<Statement>, Failure> {
-        let (mut losses, mut answered, mut unanswered) = (Vec::new(), Vec::new(), HashSet::<u64>::default());
+    fn log_losses(&self, docket: &Docket<'_>, round: &Round<'_>, kept: &Kept<'_>) -> Vec<Statement> {
+        let (mut losses, mut answered, mut unanswered) =
+            (Vec::new(), [Vec::new(), Vec::new()], HashSet::<u64>::default());
         for (index, (case, verdict)) in docket.cases.iter().zip(&round.verdicts).enumerate() {
             let reason = match (verdict, docket.answers.get(&index)) {
                 (Verdict::Applies, Some(offsets)) => {
-                    answered.extend(offsets);
+                    let is_doubted = case.change.after().is_none()
+                        && case.question().is_some_and(|question| question.doubts_absence);
+                    answered[usize::from(is_doubted)].extend(offsets);
                     continue;
                 }
                 (_, Some(offsets)) => {
@@ -127,15 +162,16 @@ impl Ascent<'_> {
                 provenance: case.run.provenance,
                 schema: &case.run.schema,
                 change: case.change,
-                table: docket.fit(index).table.as_deref(),
                 kept: docket.claims[index].rows.iter().find_map(|row| kept.get(row).copied()),
                 reason,
             });
         }
-        answered.retain(|offset: &u64| !unanswered.contains(offset));
-        let mut statements = self.log.keep(&losses)?;
-        statements.extend(self.log.withdraw(&answered));
-        Ok(statements)
+        let mut statements = self.log.keep(&losses);
+        for (mut offsets, only_deletes) in answered.into_iter().zip([false, true]) {
+            offsets.retain(|offset: &u64| !unanswered.contains(offset));
+            statements.extend(self.log.withdraw(&offsets, only_deletes));
+        }
+        statements
     }
 
     /// Asks for a copy of each table where a row that should be realigned cannot be found by its key.
@@ -160,24 +196,38 @@ impl Ascent<'_> {
     }
 }
 
+/// The rows of one table that are to be asked for.
+#[derive(Default)]
+struct Asking {
+    keys: Vec<u8>,
+    offsets: Vec<u64>,
+    answer_bytes: usize,
+    refusals: u8,
+    doubts_absence: bool,
+}
+
 fn questions(docket: &Docket<'_>, round: &Round<'_>) -> Vec<Vec<u8>> {
-    let mut notes = Vec::new();
-    let mut open = IndexMap::<&TableName, (&SiteTable, Vec<u8>, Vec<u64>, usize)>::new();
-    let ask = |(table, keys, offsets, _): (&SiteTable, Vec<u8>, _, _)| {
-        Note::Asks(Question { schema: &table.encoded, keys: &keys, offsets }).encode()
+    let (mut notes, mut open) = (Vec::new(), IndexMap::<&TableName, (&SiteTable, Asking)>::new());
+    let ask = |(table, Asking { keys, offsets, refusals, doubts_absence, .. }): (&SiteTable, Asking)| {
+        Note::Asks(Question { schema: &table.encoded, keys: &keys, offsets, refusals, doubts_absence }).encode()
     };
     for index in (0..docket.cases.len()).filter(|&index| round.verdicts[index] == Verdict::Deferred) {
         let (case, table) = (&docket.cases[index], docket.table(index).expect("it would be void"));
-        let (_, keys, offsets, answer_bytes) =
-            open.entry(&table.target.name).or_insert((table, Vec::new(), Vec::new(), 0));
-        for (_, side) in sides(docket, index) {
+        let (_, asking) = open.entry(&table.target.name).or_insert((table, Asking::default()));
+        for row in case.keyed_rows() {
             for offset in docket.answers.get(&index).map_or(&[case.offset][..], Vec::as_slice) {
-                table.write_key(&case.run.schema, docket.row(index, side), keys);
-                offsets.push(*offset);
+                table.write_key(&case.run.schema, row, &mut asking.keys);
+                asking.offsets.push(*offset);
             }
-            *answer_bytes += docket.row(index, side).size_bytes();
+            asking.answer_bytes += row.size_bytes();
         }
-        if *answer_bytes >= NOTE_BYTES {
+        asking.doubts_absence |= docket.fit(index).events.thinned > case.run.seen;
+        if let Some(earlier) = case.question() {
+            let was_refused = docket.claims[index].kind == Kind::Write;
+            asking.refusals = asking.refusals.max(earlier.refusals + u8::from(was_refused));
+            asking.doubts_absence |= earlier.doubts_absence;
+        }
+        if asking.answer_bytes >= NOTE_BYTES {
             notes.extend(open.swap_remove(&table.target.name).map(ask));
         }
     }
@@ -185,13 +235,13 @@ fn questions(docket: &Docket<'_>, round: &Round<'_>) -> Vec<Vec<u8>> {
     notes
 }
 
-fn realignments(docket: &Docket<'_>, round: &Round<'_>, kept: &HashMap<RowId, Row<'_>>) -> Vec<Vec<u8>> {
+fn realignments(docket: &Docket<'_>, round: &Round<'_>, kept: &Kept<'_>) -> Vec<Vec<u8>> {
     let mut tables = IndexMap::<&TableName, (&SiteTable, Vec<u8>, Vec<u8>)>::new();
     for (row, &(index, side)) in &round.realigned {
         let Some(table) = docket.table(index) else { continue };
         let (_, absent, present) = tables.entry(&table.target.name).or_insert((table, Vec::new(), Vec::new()));
         match kept.get(row) {
-            Some(version) => version.write(present),
+            Some((_, version)) => version.write(present),
             None => table.write_key(&docket.cases[index].run.schema, docket.row(index, side), absent),
         }
     }
