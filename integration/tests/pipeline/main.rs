@@ -13,6 +13,7 @@ mod logins;
 mod migrations;
 mod mistakes;
 mod occupied_target;
+mod reshards;
 mod sites;
 mod sources;
 mod status;
