@@ -73,16 +73,23 @@ impl Shards {
             let (uid, count) = (format!("n * {} + {index}", shards.len()), (rows - index).div_ceil(shards.len()));
             let (server, database) = locate(shard);
             let fill = inserts("user", count, &format!("{uid}, 0, LEFT(SHA2({uid}, 224), 40)"));
-            self.servers[server].sql(&format!("CREATE DATABASE {database} CHARSET utf8mb4; USE {database}; CREATE TABLE {USER}; {fill}")).await;
+            self.servers[server]
+                .sql(&format!(
+                    "CREATE DATABASE {database} CHARSET utf8mb4; USE {database}; CREATE TABLE {USER}; {fill}"
+                ))
+                .await;
         }
         (self.keys, self.rows) = (rows as i64, (0..rows as i64).map(|uid| (uid, 0)).collect());
     }
 
     /// `keys` are the cluster's other than `database` and `shards`. More sections may follow them.
     pub fn configure(&self, shards: &[&str], keys: &str) {
-        let site = |(index, server): (usize, &Server)| config::site(&format!("s{index}"), &server.url(), "app*", self.suite.broker.url());
+        let site = |(index, server): (usize, &Server)| {
+            config::site(&format!("s{index}"), &server.url(), "app*", self.suite.broker.url())
+        };
         let servers: String = self.servers.iter().enumerate().map(site).collect();
-        self.suite.configure(&format!("{servers}[clusters.{CLUSTER}]\ndatabase = \"app\"\nshards = {shards:?}\n{keys}\n"));
+        self.suite
+            .configure(&format!("{servers}[clusters.{CLUSTER}]\ndatabase = \"app\"\nshards = {shards:?}\n{keys}\n"));
     }
 
     /// Starts eromanga and erosa.
@@ -165,7 +172,12 @@ impl Shards {
             let own = self.rows.iter().filter(|(uid, _)| uid.rem_euclid(map.len() as i64) == index as i64);
             let expected: Vec<_> = own.map(|(uid, n)| vec![uid.to_string(), n.to_string()]).collect();
             let odd = found.iter().zip(&expected).find(|(found, expected)| found != expected);
-            assert!(odd.is_none() && found.len() == expected.len(), "{shard} has {} rows for {}: {odd:?}", found.len(), expected.len());
+            assert!(
+                odd.is_none() && found.len() == expected.len(),
+                "{shard} has {} rows for {}: {odd:?}",
+                found.len(),
+                expected.len()
+            );
         }
     }
 }
@@ -225,7 +237,8 @@ impl Client {
         if !self.connections.contains_key(&server) {
             self.connections.insert(server, connect(&self.directory.urls[server]).await.expect("connect"));
         }
-        let (connection, statement) = (self.connections.get_mut(&server).expect("it is open"), format!("{verb} {database}.user {rest}"));
+        let (connection, statement) =
+            (self.connections.get_mut(&server).expect("it is open"), format!("{verb} {database}.user {rest}"));
         connection.query_drop("BEGIN").await.expect("begin");
         let is_taken = match connection.query_drop(&statement).await {
             Ok(()) => {

@@ -1,8 +1,9 @@
-//! Shows changes travelling from one private server to another, and a conflict between two sites, then cleans up.
+//! Shows changes travelling from one private server to another, a conflict between two sites, and a cluster that
+//! doubles, then cleans up.
 
-use std::{fs, process::ExitCode};
+use std::{fs, process::ExitCode, time::Duration};
 
-use integration::{DATABASE, Flavor, PATIENCE, Pipeline, Program, SYNC, Server, Sites, TOPIC, run};
+use integration::{DATABASE, Flavor, PATIENCE, Pipeline, Program, SYNC, Server, Shards, Sites, TOPIC, run};
 use serde_json::json;
 
 const SUBSCRIPTION: &str = "demo";
@@ -31,7 +32,7 @@ async fn main() -> ExitCode {
             println!("\nInterrupted. The servers are stopped and their files removed.");
             ExitCode::from(130)
         }
-        () = async { one_way().await; two_sites().await } => {
+        () = async { one_way().await; two_sites().await; doubling().await } => {
             println!("\nThe servers are stopped and their files removed.");
             ExitCode::SUCCESS
         }
@@ -100,6 +101,32 @@ async fn two_sites() {
     show_items(&sites.servers[1]).await;
     let conflicts = sites.suite.run(Program::Otter, &["conflicts", SYNC]).await.success();
     show(&format!("\n$ otter conflicts {SYNC}\n{conflicts}"));
+}
+
+async fn doubling() {
+    step(11, "Start anew with a cluster of two shards, each with a standby that otter seeds");
+    let mut lab = Shards::new(Flavor::preferred(), 2, &[]).await;
+    lab.fill(&["s0", "s1"], 10_000).await;
+    lab.configure(&["s0", "s1"], "tables = { user = \"uid\" }");
+    lab.start().await;
+    reshard(&lab, "seed --standbys s1/app_2,s0/app_3").await;
+    lab.suite.start(Program::Otter).await;
+
+    step(12, "Double it while three clients write");
+    let clients = lab.start_clients(Duration::ZERO).await;
+    reshard(&lab, "run --double").await;
+    clients.advance(100).await;
+    show(&format!("The slowest write took {:.0?}.", lab.stop_clients(clients).await));
+
+    step(13, "After the clean-up each shard has exactly its own rows, with every write in them");
+    reshard(&lab, "finish").await;
+    lab.assert_partitioned().await;
+    reshard(&lab, "status").await;
+}
+
+async fn reshard(lab: &Shards, arguments: &str) {
+    let (verb, options) = arguments.split_once(' ').unwrap_or((arguments, ""));
+    show(&format!("$ otter reshard {verb} users {options}\n{}", lab.reshard(arguments).await.success()));
 }
 
 fn step(number: u8, title: &str) {

@@ -13,7 +13,11 @@ const ALL: [&str; 4] = ["s0", "s1", "s2", "s3"];
 /// Makes a primary replicate from its own replica as well.
 async fn replicate_back(primary: &Server, replica: &Server) {
     let (flavor, port) = (primary.flavor(), replica.port());
-    let (statement, key, noun) = if flavor.is_mysql_8_or_later() { ("REPLICATION SOURCE", "SOURCE", "REPLICA") } else { ("MASTER", "MASTER", "SLAVE") };
+    let (statement, key, noun) = if flavor.is_mysql_8_or_later() {
+        ("REPLICATION SOURCE", "SOURCE", "REPLICA")
+    } else {
+        ("MASTER", "MASTER", "SLAVE")
+    };
     let by_gtid = if flavor.is_mariadb() { "USE_GTID = current_pos" } else { "AUTO_POSITION = 1" };
     replica.sql("SET GLOBAL read_only = OFF").await;
     primary.sql(&format!("CHANGE {statement} TO {key}_HOST = '127.0.0.1', {key}_PORT = {port}, {key}_USER = 'root', {key}_{by_gtid}; START {noun}")).await;
@@ -60,7 +64,8 @@ async fn a_dual_master_pair_and_a_read_only_replica_become_four_shards() {
 #[tokio::test]
 async fn standbys_that_otter_keeps_double_a_cluster_twice() {
     let sync = "[syncs.standby]\nfrom = \"s0\"\nto = \"s1\"\ntables = [\"app.*\"]";
-    let mut lab = cluster(Flavor::preferred(), 2, &["s0"], &format!("{USER_BY_UID}\nstandbys = {{ s0 = \"s1\" }}\n{sync}")).await;
+    let mut lab =
+        cluster(Flavor::preferred(), 2, &["s0"], &format!("{USER_BY_UID}\nstandbys = {{ s0 = \"s1\" }}\n{sync}")).await;
     lab.suite.start(Program::Otter).await;
     let clients = lab.start_clients(SLOW).await;
     lab.reshard("run --double").await.success();

@@ -21,8 +21,13 @@ hash = "collation"
 everywhere = ["country"]
 tables = { account = "uid", "order_*" = "uid", post = { key = "uid", id = "id", bits = 4 }, login = "name" }"#;
 /// Each table, and the number of its rows' key.
-const NUMBERS: [(&str, &str); 5] =
-    [("account", "uid"), ("order_1", "uid"), ("order_2", "IFNULL(uid, 0)"), ("post", "uid"), ("login", "CRC32(WEIGHT_STRING(RTRIM(name)))")];
+const NUMBERS: [(&str, &str); 5] = [
+    ("account", "uid"),
+    ("order_1", "uid"),
+    ("order_2", "IFNULL(uid, 0)"),
+    ("post", "uid"),
+    ("login", "CRC32(WEIGHT_STRING(RTRIM(name)))"),
+];
 
 fn belongs(number: &str, index: usize, count: usize) -> String {
     format!("({number} DIV 4 % {count} + {count}) % {count} = {index}")
@@ -33,7 +38,8 @@ async fn add_rows(lab: &Shards, first: i64) {
     let numbers = (first..first + 40).map(|n| format!("SELECT {n} n")).collect::<Vec<_>>().join(" UNION ");
     for (index, shard) in OLD.into_iter().enumerate() {
         let own = |number| format!("FROM ({numbers}) numbers WHERE {}", belongs(number, index, 2));
-        let name = "CONVERT(CONCAT(IF(n % 2, 'É', 'é'), n DIV 2, REPEAT(' ', n % 2)) USING latin1) COLLATE latin1_general_ci";
+        let name =
+            "CONVERT(CONCAT(IF(n % 2, 'É', 'é'), n DIV 2, REPEAT(' ', n % 2)) USING latin1) COLLATE latin1_general_ci";
         let (by_uid, by_name) = (own("n"), own(&format!("CRC32(WEIGHT_STRING(RTRIM({name})))")));
         lab.sql(shard, &format!(
             "INSERT INTO account SELECT n {by_uid}; INSERT INTO order_1 SELECT 1, n {by_uid}; INSERT INTO post SELECT n + 16000, n {by_uid}; \
@@ -57,16 +63,25 @@ async fn every_layout_ends_with_each_row_on_its_own_shard() {
         assert_fails(lab.reshard("run --to s0/app_0,s0/app_1,s1").await, &["carry 4 bits", "3 shards"]);
 
         let switch = async {
-            until("the job holds", async || json_lines(&lab.reshard("status --json").await.success())[0]["job"]["state"] == "holding").await;
+            until("the job holds", async || {
+                json_lines(&lab.reshard("status --json").await.success())[0]["job"]["state"] == "holding"
+            })
+            .await;
             add_rows(&lab, 20).await;
-            lab.sql(OLD[0], "DELETE FROM account WHERE uid IN (0, 8); UPDATE order_2 SET uid = uid ^ 8 WHERE id < 30").await;
-            assert!(lab.refuses(OLD[0], "UPDATE account SET uid = 808 WHERE uid = 16").await, "its children could not follow");
+            lab.sql(OLD[0], "DELETE FROM account WHERE uid IN (0, 8); UPDATE order_2 SET uid = uid ^ 8 WHERE id < 30")
+                .await;
+            assert!(
+                lab.refuses(OLD[0], "UPDATE account SET uid = 808 WHERE uid = 16").await,
+                "its children could not follow"
+            );
             for shard in OLD {
                 lab.sql(shard, "INSERT INTO country VALUES ('fr')").await;
             }
             lab.reshard("switch").await.success();
         };
-        tokio::join!(run(lab.command(&format!("run --to {} --hold", NEW.join(","))), b"", PATIENCE), switch).0.success();
+        tokio::join!(run(lab.command(&format!("run --to {} --hold", NEW.join(","))), b"", PATIENCE), switch)
+            .0
+            .success();
         lab.sql(NEW[2], "INSERT INTO order_2 (id, uid) VALUES (902, 8)").await;
         lab.reshard("finish").await.success();
 
@@ -75,7 +90,10 @@ async fn every_layout_ends_with_each_row_on_its_own_shard() {
             assert_eq!(lab.sql(shard, "SELECT code FROM country ORDER BY 1").await.concat(), ["cn", "fr", "us"]);
             assert_eq!(lab.sql(shard, "SELECT DISTINCT doc FROM order_2").await.concat(), ["[1]"]);
             for ((table, number), total) in NUMBERS.into_iter().zip(&mut totals) {
-                let counts = lab.sql(shard, &format!("SELECT COUNT(*), SUM({}) FROM {table}", belongs(number, index, 4))).await.remove(0);
+                let counts = lab
+                    .sql(shard, &format!("SELECT COUNT(*), SUM({}) FROM {table}", belongs(number, index, 4)))
+                    .await
+                    .remove(0);
                 assert_eq!(counts[0], counts[1], "{table} on {shard}");
                 *total += counts[0].parse::<u32>().unwrap();
             }
@@ -91,7 +109,11 @@ async fn what_would_lose_a_row_is_refused_before_the_switch() {
                   CREATE TABLE t_counted (id INT AUTO_INCREMENT PRIMARY KEY, uid INT); \
                   CREATE TABLE outsider (id INT PRIMARY KEY, uid BIGINT, CONSTRAINT tie FOREIGN KEY (uid) REFERENCES user (uid))";
     lab.sql("s0", &format!("{tables}; INSERT INTO user VALUES (-1, 0, 'astray')")).await;
-    lab.sql("s1", "CREATE DATABASE app_2; CREATE TABLE app_2.user (uid BIGINT PRIMARY KEY); INSERT INTO app_2.user VALUES (2)").await;
+    lab.sql(
+        "s1",
+        "CREATE DATABASE app_2; CREATE TABLE app_2.user (uid BIGINT PRIMARY KEY); INSERT INTO app_2.user VALUES (2)",
+    )
+    .await;
     let obstacles = [
         "t_keyless has no primary key",
         "t_other has no column `uid`",
@@ -107,7 +129,11 @@ async fn what_would_lose_a_row_is_refused_before_the_switch() {
 
     // Two rows with one primary key cannot share a shard, and neither may take the other's place.
     for (shard, uid) in [("s0", 0), ("s1", 1)] {
-        lab.sql(shard, &format!("CREATE TABLE t_clash (id INT PRIMARY KEY, uid INT); INSERT INTO t_clash VALUES (7, {uid})")).await;
+        lab.sql(
+            shard,
+            &format!("CREATE TABLE t_clash (id INT PRIMARY KEY, uid INT); INSERT INTO t_clash VALUES (7, {uid})"),
+        )
+        .await;
     }
     assert_fails(lab.reshard("run --to s0").await, &["t_clash", "\"id\":7", "nothing has switched"]);
     assert_eq!(lab.sql("s0", "SELECT uid FROM t_clash").await, [["0"]]);
@@ -119,7 +145,10 @@ async fn what_would_lose_a_row_is_refused_before_the_switch() {
         until("the job holds", async || lab.reshard("status").await.success().contains("holding")).await;
         lab.sql("s1", "ALTER TABLE user ADD extra INT").await;
     };
-    assert_fails(tokio::join!(lab.reshard("run --to s0 --hold"), alter).0, &["ran during the reshard", "otter reshard cancel"]);
+    assert_fails(
+        tokio::join!(lab.reshard("run --to s0 --hold"), alter).0,
+        &["ran during the reshard", "otter reshard cancel"],
+    );
     lab.reshard("cancel").await.success();
     lab.assert_partitioned().await;
 }

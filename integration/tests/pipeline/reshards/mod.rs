@@ -51,7 +51,9 @@ fn one_owner_each(count: usize) -> Vec<Vec<usize>> {
 async fn guard_count(lab: &Shards) -> u64 {
     let mut count = 0;
     for server in &lab.servers {
-        count += server.value::<u64>("SELECT COUNT(*) FROM information_schema.triggers WHERE trigger_name LIKE 'otter%'").await;
+        count += server
+            .value::<u64>("SELECT COUNT(*) FROM information_schema.triggers WHERE trigger_name LIKE 'otter%'")
+            .await;
     }
     count
 }

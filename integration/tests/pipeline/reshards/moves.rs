@@ -22,7 +22,11 @@ async fn a_cluster_grows_shrinks_and_goes_back_while_clients_write() {
             assert_eq!(owners(&lab, &ALL).await, one_owner_each(count));
             clients.advance(30).await;
         }
-        for stale in ["UPDATE user SET n = 9 WHERE uid % 4 = 2 LIMIT 1", "DELETE FROM user WHERE uid % 4 = 2 LIMIT 1", "UPDATE user SET uid = 1200001 WHERE uid % 4 = 0 LIMIT 1"] {
+        for stale in [
+            "UPDATE user SET n = 9 WHERE uid % 4 = 2 LIMIT 1",
+            "DELETE FROM user WHERE uid % 4 = 2 LIMIT 1",
+            "UPDATE user SET uid = 1200001 WHERE uid % 4 = 0 LIMIT 1",
+        ] {
             assert!(lab.refuses("s0", stale).await, "{stale}");
         }
         lab.stop_clients(clients).await;

@@ -86,7 +86,8 @@ async fn the_higher_site_wins_every_kind_of_conflict_and_the_losers_are_kept() {
 }
 
 async fn an_operator_can_find_restore_and_prune_a_loser(sites: &mut Sites<2>) {
-    sites.servers[0].sql("CREATE TABLE shop.odd (id INT PRIMARY KEY, bytes BLOB, text TEXT, at TIMESTAMP(3) NULL); INSERT INTO shop.odd (id) VALUES (1)").await;
+    sites.servers[0].sql("CREATE TABLE shop.odd (id INT PRIMARY KEY, bytes BLOB, text TEXT, at TIMESTAMP(3) NULL, \
+         twice INT AS (2 * id) STORED, large LONGBLOB); INSERT INTO shop.odd (id, large) VALUES (1, REPEAT('l', 600000))").await;
     sites.suite.wait(SYNC).await;
     otter(&sites.suite, &["pause", SYNC]).await;
     sites.servers[0].sql("UPDATE shop.odd SET text = 'high'").await;
@@ -102,7 +103,7 @@ async fn an_operator_can_find_restore_and_prune_a_loser(sites: &mut Sites<2>) {
     assert_eq!([&loss["site"], &loss["op"], &loss["key"]], [&json!("b"), &json!("update"), &json!({"id": 1})]);
     assert_eq!(
         loss["lost"],
-        json!({"id": 1, "bytes": "AP8nXA==", "text": "l'é\\\r\n", "at": "2027-01-02T01:04:05.678Z"})
+        json!({"id": 1, "bytes": "AP8nXA==", "text": "l'é\\\r\n", "at": "2027-01-02T01:04:05.678Z", "twice": 2, "large": "bGxs".repeat(200_000)})
     );
     assert_eq!([&loss["before"]["text"], &loss["kept"]["text"]], [&Value::Null, &json!("high")]);
     assert!(
@@ -117,10 +118,13 @@ async fn an_operator_can_find_restore_and_prune_a_loser(sites: &mut Sites<2>) {
     let listed = otter(&sites.suite, &["conflicts", SYNC, "--tables", "shop.odd"]).await;
     assert!(listed.lines().count() == 1 && listed.contains("high") && listed.contains("AP8nXA=="), "{listed}");
 
+    sites.servers[0].sql("ALTER TABLE shop.odd ADD later INT; UPDATE shop.odd SET later = 5").await;
+    sites.suite.wait(SYNC).await;
     let restore = otter(&sites.suite, &["conflicts", SYNC, "--sql", loss["id"].as_str().unwrap()]).await;
     sites.servers[1].script("shop", restore).await;
     sites.assert_converge().await;
     assert_eq!(sites.servers[0].sql(exact).await, written);
+    assert_eq!(sites.servers[0].value::<u8>("SELECT later FROM shop.odd").await, 5);
 
     assert_eq!(otter(&sites.suite, &["conflicts", SYNC, "--prune", "1h"]).await, "pruned 0 at a\n");
     otter(&sites.suite, &["conflicts", SYNC, "--prune", "0s"]).await;

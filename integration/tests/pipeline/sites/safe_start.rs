@@ -20,7 +20,12 @@ async fn each_obstacle_is_named_with_its_fix_and_equal_rows_are_adopted() {
              CREATE TRIGGER twice BEFORE UPDATE ON person FOR EACH ROW SET NEW.n = NEW.n + 1",
         )
         .await;
-        b.sql(&format!("CREATE TABLE shop.alike {}; UPDATE shop.other SET n = 9", PERSON.replace("UNIQUE ", ""))).await;
+        b.sql(&format!(
+            "CREATE TABLE shop.alike {}; UPDATE shop.other SET n = 9",
+            PERSON.replace("(email)", "(email(2))")
+        ))
+        .await;
+        b.sql("ALTER DATABASE shop COLLATE utf8mb4_bin").await;
         sites.suite.start_all().await;
 
         let obstacles = [
@@ -31,13 +36,14 @@ async fn each_obstacle_is_named_with_its_fix_and_equal_rows_are_adopted() {
             "trigger `twice`",
             "shop.alike has other unique keys",
             "shop.stray exists at `b`",
+            "database `shop` has the collation utf8mb4_bin at `b`",
         ];
         assert_mentions(&sites.suite.try_wait(SYNC).await.unwrap_err(), &obstacles);
         let doctor = sites.suite.run(Program::Otter, &["doctor"]).await.stdout;
         assert_mentions(&doctor, &[&obstacles[..], &["other rows in shop.other"]].concat());
 
         a.sql("USE shop; DROP TABLE keyless, child; DROP TRIGGER twice; SET GLOBAL auto_increment_increment = 2").await;
-        b.sql("DROP TABLE shop.alike, shop.stray; SET GLOBAL binlog_row_image = FULL").await;
+        b.sql("ALTER DATABASE shop CHARSET utf8mb4; DROP TABLE shop.alike, shop.stray; SET GLOBAL binlog_row_image = FULL").await;
         b.sql("SET GLOBAL auto_increment_increment = 2; SET GLOBAL auto_increment_offset = 2").await;
         otter(&sites.suite, &["resume", SYNC]).await;
         assert_mentions(&sites.suite.try_wait(SYNC).await.unwrap_err(), &["other rows in shop.other"]);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use integration::{Flavor, SYNC, Sites, inserts, until};
+use integration::{Flavor, Program, Proxy, SYNC, Sites, inserts, until};
 use mysql_async::prelude::Queryable;
 
 use super::{assert_counters_lost_nothing, create_people, fight, losses, otter, rows};
@@ -46,9 +46,77 @@ async fn writes_that_cross_ddl_are_kept_or_logged() {
             let logged: Vec<_> = log.iter().filter(|loss| loss["table"] == table).map(|loss| &loss["reason"]).collect();
             assert_eq!(logged, reasons, "{table}");
         }
+        deferred_rows_do_not_stand_in_the_way_of_later_writes(&mut sites).await;
         alters_under_writes_lose_no_uncontested_row(&mut sites).await;
         ddl_at_the_lower_site_stops_only_its_way_up(&mut sites).await;
+        a_late_trigger_or_foreign_key_stops_before_it_acts(&mut sites).await;
     }
+}
+
+async fn deferred_rows_do_not_stand_in_the_way_of_later_writes(sites: &mut Sites<2>) {
+    create_people(&sites.servers[0], ["reused", "swapped"]).await;
+    sites.servers[0].sql("CREATE TABLE shop.parted (id INT PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 2").await;
+    sites.suite.wait(SYNC).await;
+    sites.suite.kill(Program::Otter);
+    let [a, b] = &sites.servers;
+    b.sql(
+        "USE shop; DELETE FROM reused WHERE id = 1; UPDATE reused SET email = 'w' WHERE id = 2; INSERT INTO parted VALUES (2), (3); \
+         UPDATE swapped SET email = NULL WHERE id = 1; UPDATE swapped SET email = 'x' WHERE id = 2; UPDATE swapped SET email = 'y' WHERE id = 1",
+    )
+    .await;
+    a.sql("USE shop; ALTER TABLE parted TRUNCATE PARTITION p0; ALTER TABLE swapped ADD INDEX (n); ALTER TABLE reused ADD m INT").await;
+    sites.suite.start_with(Program::Otter, &["--site", "b"]).await;
+    until("the ALTERs have gone down", async || rows(b, "reused").await == "2 w 0 NULL").await;
+    b.sql("INSERT INTO shop.reused VALUES (1, 'v', 1, 1), (3, 'y', 1, 1)").await;
+    sites.suite.start(Program::Otter).await;
+    sites.assert_converge().await;
+
+    let mut ends = Vec::new();
+    for table in ["reused", "swapped", "parted"] {
+        ends.push(rows(&sites.servers[0], table).await);
+    }
+    assert_eq!(ends, ["1 v 1 1, 2 w 0 NULL, 3 y 1 1", "1 y 0, 2 x 0", "3"]);
+    let log = losses(&sites.suite, &["--tables", "shop.reused,shop.swapped,shop.parted"]).await;
+    assert_eq!(log.iter().map(|loss| loss["lost"].to_string()).collect::<Vec<_>>(), [r#"{"id":2}"#]);
+}
+
+async fn a_late_trigger_or_foreign_key_stops_before_it_acts(sites: &mut Sites<2>) {
+    let [a, b] = &sites.servers;
+    b.sql("INSERT INTO shop.swapped VALUES (3, NULL, 1)").await;
+    sites.suite.wait(SYNC).await;
+    a.sql("CREATE TRIGGER shop.late BEFORE INSERT ON shop.swapped FOR EACH ROW SET NEW.n = 100").await;
+    b.sql("INSERT INTO shop.swapped VALUES (4, NULL, 1)").await;
+    assert_mentions(&sites.suite.try_wait(SYNC).await.unwrap_err(), &["trigger `late`"]);
+    a.sql("DROP TRIGGER shop.late").await;
+    otter(&sites.suite, &["resume", SYNC]).await;
+    sites.assert_converge().await;
+
+    sites.servers[0]
+        .sql("ALTER TABLE shop.swapped ADD FOREIGN KEY (id) REFERENCES shop.swapped (id) ON DELETE CASCADE")
+        .await;
+    assert_mentions(&sites.suite.try_wait(SYNC).await.unwrap_err(), &["adds a foreign key", "otter skip"]);
+}
+
+#[tokio::test]
+async fn a_truncate_whose_reply_is_lost_wipes_no_later_write() {
+    let mut sites = Sites::<2>::new(Flavor::preferred(), &[]).await;
+    create_people(&sites.servers[0], ["person"]).await;
+    let proxy = Proxy::to(sites.servers[1].address()).await;
+    sites.suite.configure(&sites.sections().replace(&sites.servers[1].url(), &proxy.url()));
+    sites.start().await;
+    let reply_is_lost = proxy.drop_reply_to("TRUNCATE TABLE `shop`.`person`");
+    sites.servers[0].sql("TRUNCATE shop.person").await;
+    reply_is_lost.await;
+    sites.suite.kill(Program::Otter);
+    // The table may be away for a moment, if otter was quick to begin its copy.
+    let insert = async || {
+        sites.servers[1].connect().await.query_drop("INSERT INTO shop.person VALUES (7, NULL, 0)").await.is_ok()
+    };
+    let is_written = insert().await;
+    sites.suite.start(Program::Otter).await;
+    sites.assert_converge().await;
+    let is_kept = rows(&sites.servers[0], "person").await == "7 NULL 0" || losses(&sites.suite, &[]).await.len() == 1;
+    assert_eq!(is_kept, is_written);
 }
 
 async fn alters_under_writes_lose_no_uncontested_row(sites: &mut Sites<2>) {
