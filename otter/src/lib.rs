@@ -2,13 +2,14 @@
 //!
 //! `apply` is the engine, which turns changes into exactly-once transactions; `target` is what it knows of the server
 //! that it writes to; `sync` composes them into a lasting copy; `commands` are the operator's. `verify` compares
-//! tables, for `check` and for `migrate`, which also uses what `job` has for any long job on a live table.
+//! tables, for `check`, `migrate` and `reshard`; the last two also use what `job` has for any long job on live tables.
 
 mod apply;
 pub mod check;
 pub mod commands;
 mod job;
 pub mod migrate;
+mod reshard;
 mod sync;
 mod target;
 mod verify;

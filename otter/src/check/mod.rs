@@ -3,6 +3,7 @@
 //! `scan` finds suspects with no lock and no help from the sync, `trial` clears those that were only on their way, and
 //! `repair` mends the rest.
 
+mod pairings;
 mod repair;
 mod report;
 mod scan;
@@ -12,7 +13,7 @@ mod trial;
 use std::{collections::BTreeMap, time::Duration};
 
 use cdc_change::{TableName, TableSchema};
-use cdc_config::{Config, Hop, Role};
+use cdc_config::{Config, Hop};
 use cdc_program::{Fault, Result, print};
 use futures_util::{
     FutureExt,
@@ -24,6 +25,7 @@ use crate::{target::connect_to_primary, verify::Pair};
 
 #[derive(clap::Args)]
 pub struct CheckCommand {
+    /// A sync, or a cluster whose standbys to compare
     sync: String,
     /// Give each row that differs the source's version, or the higher site's
     #[arg(long)]
@@ -79,9 +81,10 @@ struct Check<'a> {
 
 impl CheckCommand {
     pub async fn run(self, config: &Config) -> Result<()> {
-        let mut problems = Vec::new();
-        let hops = config.hops(&self.sync)?.into_iter().filter(|hop| hop.role != Role::Up);
-        let pairings: Vec<_> = hops.map(|hop| Pairing { hop, filter: None }).collect();
+        if config.clusters.contains_key(&self.sync) {
+            return Fault::combine(crate::reshard::standby_checks(config, &self.sync, self.repair).await?);
+        }
+        let (mut problems, pairings) = (Vec::new(), pairings::of_sync(config, &self.sync).await?);
         let settle = |timeout| crate::commands::wait(config, &self.sync, timeout).boxed_local();
         for pairing in &pairings {
             problems.extend(compare(config, pairing, &settle, self.repair, self.threads, self.timeout).await?);

@@ -5,15 +5,17 @@ mod claim;
 mod locks;
 mod progress;
 mod record;
+mod sweep;
 mod throttle;
 mod transfer;
 
 pub use chunks::{Chunk, Chunks};
-pub use claim::Claim;
-pub use locks::{Locker, can_skip_locked, for_share, share_lock, unlock};
+pub use claim::{Claim, IDLE_SECONDS_MAX};
+pub use locks::{Locker, can_skip_locked, for_share, share_lock, unlock, within};
 pub use progress::{Meter, Progress};
 pub use record::{Record, Request};
-pub use throttle::{Limits, Throttle, has_replicas};
+pub use sweep::Sweep;
+pub use throttle::{Limits, Throttle, has_replicas, replica_statement};
 pub use transfer::transfer;
 
 /// For tests: ends the process as `kill -9` would, if `OTTER_CRASH_AT` has this name.

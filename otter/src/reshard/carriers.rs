@@ -66,7 +66,12 @@ pub fn givers(subject: Subject<'_>, job: &Job) -> Vec<Shard> {
 
 impl Carrier {
     /// `may_be_detached` accepts a native pair that no longer replicates.
-    pub async fn of_standby(subject: Subject<'_>, map: &cdc_shard::ShardMap, giver: &Shard, may_be_detached: bool) -> Result<Self> {
+    pub async fn of_standby(
+        subject: Subject<'_>,
+        map: &cdc_shard::ShardMap,
+        giver: &Shard,
+        may_be_detached: bool,
+    ) -> Result<Self> {
         let (Subject { config, cluster, name }, taker) = (subject, &map.standbys[giver]);
         let (tables, database) = (cluster.tables_of(giver), cluster.database_of(taker));
         let keeps = |hop: &Hop| {
@@ -79,12 +84,18 @@ impl Carrier {
         let syncs = config.syncs.keys().flat_map(|name| config.hops(name)).flatten();
         let (giver, taker) = (giver.clone(), taker.clone());
         if let Some(hop) = cluster.standby_hops(name, map).into_iter().chain(syncs).find(keeps) {
+            subject.check_whole_topic(&giver)?;
             return Ok(Self { giver, taker, hop, native: None });
         }
         let (mut primary, mut standby) = tokio::try_join!(subject.connect(&giver), subject.connect(&taker))?;
-        let (forth, back) = (replication::channel(&mut standby, &mut primary).await?, replication::channel(&mut primary, &mut standby).await?);
+        let (forth, back) = (
+            replication::channel(&mut standby, &mut primary).await?,
+            replication::channel(&mut primary, &mut standby).await?,
+        );
         if (forth.is_none() && !may_be_detached) || giver.database != taker.database {
-            let fix = format!("make it a replica, add a sync of all the cluster's tables to it, or run `otter reshard seed {name}`");
+            let fix = format!(
+                "make it a replica, add a sync of all the cluster's tables to it, or run `otter reshard seed {name}`"
+            );
             return Err(Fault::stop(format!("nothing keeps standby `{taker}` equal to `{giver}`"), fix));
         }
         let hop = cluster.hop(name, name.to_owned(), &giver, &taker);
@@ -93,9 +104,12 @@ impl Carrier {
 
     /// Returns once the taker has all that the giver has committed.
     pub async fn catch_up(&self, subject: Subject<'_>, limit: Duration) -> Result<()> {
-        let Some(pair) = &self.native else { return wait_for_hops(subject.config, std::slice::from_ref(&self.hop), limit).await };
+        let Some(pair) = &self.native else {
+            return wait_for_hops(subject.config, std::slice::from_ref(&self.hop), limit).await;
+        };
         let Pair { primary, standby, forth, back } = &mut *pair.lock().await;
-        let gone = || Fault::stop(format!("`{}` no longer replicates from `{}`", self.taker, self.giver), "cancel the job");
+        let gone =
+            || Fault::stop(format!("`{}` no longer replicates from `{}`", self.taker, self.giver), "cancel the job");
         if let Some(back) = back {
             back.catch_up(primary, standby, limit).await?;
         }
@@ -106,10 +120,17 @@ impl Carrier {
     pub async fn verify(&self, subject: Subject<'_>, repairs: bool) -> Result<Vec<Fault>> {
         let slice = self.hop.slice.clone().unwrap_or_else(|| subject.cluster.slice(Vec::new(), true));
         let patterns = subject.cluster.tables_of(&self.giver);
-        let filter = move |schema: &TableSchema| slice.condition(schema, quote).filter(|sql| patterns.covers(&schema.name) && sql != "FALSE");
+        let filter = move |schema: &TableSchema| {
+            slice.condition(schema, quote).filter(|sql| patterns.covers(&schema.name) && sql != "FALSE")
+        };
         let pairing = check::Pairing { hop: self.hop.clone(), filter: Some(Box::new(filter)) };
+        // Every column of every table counts, whatever erosa captures.
+        let mut config = subject.config.clone();
+        if let Some(server) = config.servers.get_mut(&self.giver.server) {
+            (server.capture, server.exclude_columns) = (subject.cluster.tables_of(&self.giver), Default::default());
+        }
         let settle = |limit| Box::pin(self.catch_up(subject, limit)) as _;
-        check::compare(subject.config, &pairing, &settle, repairs, CHECK_THREADS, CHECK_PATIENCE).await
+        check::compare(&config, &pairing, &settle, repairs, CHECK_THREADS, CHECK_PATIENCE).await
     }
 }
 
@@ -118,7 +139,8 @@ impl<'a> Carriers<'a> {
         let mut all = Vec::new();
         if job.is_doubling {
             for giver in &job.from.shards {
-                let mut carrier = Carrier::of_standby(subject, &job.from, giver, job.phase >= super::job::Phase::Switching).await?;
+                let mut carrier =
+                    Carrier::of_standby(subject, &job.from, giver, job.phase >= super::job::Phase::Switching).await?;
                 if let Some(Pair { primary, standby, back, .. }) = carrier.native.as_mut().map(Mutex::get_mut) {
                     replication::check_privileges(standby).await?;
                     if back.is_some() {
@@ -152,7 +174,11 @@ impl<'a> Carriers<'a> {
     pub async fn halt(&self) -> Result<()> {
         let halt = async |carrier: &Carrier| {
             let Some(pair) = &carrier.native else {
-                return if carrier.hop.is_move { Ok(()) } else { sync::retire(self.subject.config, &carrier.hop).await };
+                return if carrier.hop.is_move {
+                    Ok(())
+                } else {
+                    sync::retire(self.subject.config, &carrier.hop).await
+                };
             };
             let Pair { primary, standby, forth, back } = &mut *pair.lock().await;
             let halt = async |channel: &Option<Channel>, replica| match channel {

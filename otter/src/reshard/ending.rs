@@ -80,7 +80,11 @@ impl<'a> Cleaner<'a> {
 }
 
 /// A server that owns nothing may be gone for good, and must not keep a job from ending. Its guards refuse every write.
-async fn within_reach(subject: Subject<'_>, shards: impl IntoIterator<Item = Shard>, owners: &[Shard]) -> Result<BTreeSet<Shard>> {
+async fn within_reach(
+    subject: Subject<'_>,
+    shards: impl IntoIterator<Item = Shard>,
+    owners: &[Shard],
+) -> Result<BTreeSet<Shard>> {
     let mut reached = BTreeSet::new();
     for shard in shards.into_iter().collect::<BTreeSet<_>>() {
         match subject.connect(&shard).await {
@@ -122,7 +126,11 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
         cleaner.claim.execute("DO 0").await?;
     }
     subject.change(|state| Ok(drop(state.job.take_if(|other| other.id == job.id)))).await?;
-    print(format!("`{name}` is finished: {} rows deleted from their old shards\n", cleaner.meter.progress.rows).as_bytes()).map(drop)
+    print(
+        format!("`{name}` is finished: {} rows deleted from their old shards\n", cleaner.meter.progress.rows)
+            .as_bytes(),
+    )
+    .map(drop)
 }
 
 /// Each new shard must be up, take writes and hold its grant, and no delete may reach it by replication.
@@ -137,14 +145,20 @@ async fn check_owners(subject: Subject<'_>, job: &Job, all: &BTreeSet<Shard>) ->
         let present = subject.tables(&mut guards.connection, shard).await?;
         for other in all.iter().filter(|other| *other != shard) {
             let mut source = subject.connect(other).await?;
-            if other.server != shard.server && replication::channel(&mut guards.connection, &mut source).await?.is_some() {
+            if other.server != shard.server
+                && replication::channel(&mut guards.connection, &mut source).await?.is_some()
+            {
                 let error = format!("`{shard}` replicates from `{other}`, so it would lose its rows too");
                 return Err(Fault::stop(error, "remove that replication"));
             }
-            let gave = job.old_places(other).iter().any(|old| shard.place_in(&job.to).is_some_and(|new| old.meets(new)));
+            let gave =
+                job.old_places(other).iter().any(|old| shard.place_in(&job.to).is_some_and(|new| old.meets(new)));
             let lacks = |name: &&TableName| gave && present.iter().all(|there| there.table != name.table);
             if let Some(name) = subject.tables(&mut source, other).await?.iter().find(lacks) {
-                return Err(Fault::stop(format!("`{shard}` has no table `{}`, which `{other}` has", name.table), "no row was deleted; restore it, or drop it on every shard"));
+                return Err(Fault::stop(
+                    format!("`{shard}` has no table `{}`, which `{other}` has", name.table),
+                    "no row was deleted; restore it, or drop it on every shard",
+                ));
             }
         }
     }
@@ -153,7 +167,9 @@ async fn check_owners(subject: Subject<'_>, job: &Job, all: &BTreeSet<Shard>) ->
 
 pub async fn cancel(subject: Subject<'_>) -> Result<()> {
     let name = subject.name;
-    let Some(job) = subject.state(None).await?.job else { return print(format!("`{name}` has no job\n").as_bytes()).map(drop) };
+    let Some(job) = subject.state(None).await?.job else {
+        return print(format!("`{name}` has no job\n").as_bytes()).map(drop);
+    };
     let too_late = |job: &Job| {
         let fix = format!("complete it with `{}`; to go back, reshard to the old list after that", job.command(name));
         Fault::stop(format!("the old shards of `{name}` have given up their keys"), fix)
@@ -173,7 +189,12 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         for shard in givers(subject, &job) {
             let mut guards = Guards::open(subject, &shard).await?;
             guards.fence_patiently(&[Part::Kept, Part::Granted]).await?;
-            guards.reset(shard.place_in(&job.from.shards), &Handover::Cancelled { job: job.id, shard: shard.clone() }.encode()).await?;
+            guards
+                .reset(
+                    shard.place_in(&job.from.shards),
+                    &Handover::Cancelled { job: job.id, shard: shard.clone() }.encode(),
+                )
+                .await?;
         }
         subject.change_job(job.id, |job, _| job.phase = Phase::Preparing).await?;
     }
@@ -187,8 +208,8 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         subject.unsubscribe(&carrier.hop.from, &crate::subscription_name(&carrier.hop.name)).await?;
     }
     subject.dismiss_lookouts(&job).await?;
-    for shard in job.newcomers().filter(|shard| subject.has_stream() && job.from.shards.iter().all(|old| old.server != shard.server)) {
-        subject.unsubscribe(&shard.server, &subject.merge_name(&shard.server)).await?;
+    for shard in job.newcomers().filter(|_| subject.has_stream()) {
+        subject.unsubscribe(&shard.server, &subject.merge_name(shard)).await?;
     }
     for shard in job.to.iter().filter(|shard| !job.is_doubling && shards.contains(shard)) {
         if job.bare.contains(shard) {
@@ -221,6 +242,14 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         cleaner.claim.execute("DO 0").await?;
     }
     let previous = job.previous.as_deref();
-    subject.change(|state| Ok(state.job = if state.job.as_ref().is_some_and(|other| other.id == job.id) { previous.cloned() } else { state.job.take() })).await?;
+    subject
+        .change(|state| {
+            Ok(state.job = if state.job.as_ref().is_some_and(|other| other.id == job.id) {
+                previous.cloned()
+            } else {
+                state.job.take()
+            })
+        })
+        .await?;
     print(format!("the job of `{name}` is cancelled\n").as_bytes()).map(drop)
 }

@@ -91,8 +91,10 @@ impl<'a> Guards<'a> {
     /// After a failover the shard's rows name its old primary.
     pub async fn follow_failover(&mut self) -> Result<()> {
         let (link, _) = self.identity();
-        let others = format!("link = {link} AND shard = {} AND server_id <> @@server_id", quote_text(&self.shard.to_string()));
-        let is_due = self.has_table().await? && self.connection.first::<u8>(format!("SELECT 1 FROM {TABLE} WHERE {others}")).await?.is_some();
+        let others =
+            format!("link = {link} AND shard = {} AND server_id <> @@server_id", quote_text(&self.shard.to_string()));
+        let is_due = self.has_table().await?
+            && self.connection.first::<u8>(format!("SELECT 1 FROM {TABLE} WHERE {others}")).await?.is_some();
         if is_due && !self.connection.is_read_only().await? {
             tracing::info!("shard `{}` has a new primary, which now gets its keys", self.shard);
             self.connection.execute(format!("UPDATE {TABLE} SET server_id = @@server_id WHERE {others}")).await?;
@@ -110,12 +112,19 @@ impl<'a> Guards<'a> {
     /// longer than `wait`. Otter has changed nothing by then, so it and no client is the victim of any deadlock.
     pub async fn fence(&mut self, parts: &[Part], wait: Duration) -> Result<Option<Vec<u64>>> {
         let list: Vec<_> = parts.iter().map(|part| (*part as u8).to_string()).collect();
-        let select = format!("SELECT job FROM {TABLE} WHERE {} AND part IN ({}) ORDER BY part FOR UPDATE", self.own_rows(), list.join(","));
+        let select = format!(
+            "SELECT job FROM {TABLE} WHERE {} AND part IN ({}) ORDER BY part FOR UPDATE",
+            self.own_rows(),
+            list.join(",")
+        );
         self.connection.execute(format!("SET wait_timeout = {SILENT_SECONDS_MAX}; BEGIN")).await?;
         let outcome = self.connection.rows::<u64>(within(&self.connection.server, &select, wait)).await;
         match outcome {
             Ok(jobs) if jobs.len() == parts.len() => Ok(Some(jobs)),
-            Ok(_) => Err(Fault::stop(format!("shard `{}` has lost its rows in {TABLE}", self.shard), "restore them, or cancel the job")),
+            Ok(_) => Err(Fault::stop(
+                format!("shard `{}` has lost its rows in {TABLE}", self.shard),
+                "restore them, or cancel the job",
+            )),
             Err(fault) if fault.recovery == Recovery::Reconfigure => Err(fault),
             Err(_) => self.end("ROLLBACK").await.map(|()| None),
         }
@@ -128,7 +137,10 @@ impl<'a> Guards<'a> {
                 return Ok(jobs);
             }
             if failures % 10 == 5 {
-                tracing::warn!("open transactions on `{}` are in the way; letting clients go on, and trying again", self.shard);
+                tracing::warn!(
+                    "open transactions on `{}` are in the way; letting clients go on, and trying again",
+                    self.shard
+                );
             }
             rest(failures).await;
         }
@@ -142,7 +154,9 @@ impl<'a> Guards<'a> {
     /// Commits a change to a fenced row, with a note for the cluster's stream.
     async fn commit(&mut self, part: Part, assignments: String, note: &[u8]) -> Result<()> {
         let update = format!("UPDATE {TABLE} SET {assignments} WHERE {} AND part = {}; ", self.own_rows(), part as u8);
-        self.connection.execute([update.as_bytes(), &marks::guest_note(&self.subject.link(), note).sql].concat()).await?;
+        self.connection
+            .execute([update.as_bytes(), &marks::guest_note(&self.subject.link(), note).sql].concat())
+            .await?;
         self.end("COMMIT").await
     }
 
@@ -159,9 +173,12 @@ impl<'a> Guards<'a> {
 
     /// Makes `place` all that the shard owns, in the first row. Both must be fenced.
     pub async fn reset(&mut self, place: Option<Place>, note: &[u8]) -> Result<()> {
-        self.connection.execute(format!("UPDATE {TABLE} SET job = 0, `index` = -1 WHERE {} AND part = 1", self.own_rows())).await?;
+        self.connection
+            .execute(format!("UPDATE {TABLE} SET job = 0, `index` = -1 WHERE {} AND part = 1", self.own_rows()))
+            .await?;
         let ((count, index), (all, first)) = (place_values(place), place_values(Some(EVERY_KEY)));
-        let assignments = format!("job = 0, count = {count}, `index` = {index}, next_count = {all}, next_index = {first}");
+        let assignments =
+            format!("job = 0, count = {count}, `index` = {index}, next_count = {all}, next_index = {first}");
         self.commit(Part::Kept, assignments, note).await
     }
 
@@ -178,16 +195,27 @@ impl<'a> Guards<'a> {
                 _ => None,
             };
             // A cascade is neither guarded nor logged, so children could not follow their parent to another shard.
-            let mut references = tables.iter().flat_map(|(_, child)| &child.foreign_keys).filter(|tie| tie.parent == *name && tie.acts_on_update);
-            let is_fixed = key.is_some_and(|key| references.any(|tie| tie.parent_columns.iter().any(|column| column.eq_ignore_ascii_case(&key.column))));
+            let mut references = tables
+                .iter()
+                .flat_map(|(_, child)| &child.foreign_keys)
+                .filter(|tie| tie.parent == *name && tie.acts_on_update);
+            let is_fixed = key.is_some_and(|key| {
+                references.any(|tie| tie.parent_columns.iter().any(|column| column.eq_ignore_ascii_case(&key.column)))
+            });
             for (event, rows) in EVENTS {
-                let (trigger, body) = (self.trigger_name(name, event), self.body(&table.schema(name), key, rows, is_fixed)?);
+                let (trigger, body) =
+                    (self.trigger_name(name, event), self.body(&table.schema(name), key, rows, is_fixed)?);
                 // A server shows a body without its escapes, so the two are compared by this.
                 let stamp = format!("guard {:08x}", crc32fast::hash(body.as_bytes()));
                 if !present.iter().any(|(_, other, text)| *other == trigger && text.contains(&stamp)) {
-                    let (qualified, table) = (quote_table(&TableName::new(&name.database, &trigger)), quote_table(name));
-                    let create = format!("CREATE TRIGGER {qualified} AFTER {event} ON {table} FOR EACH ROW `{stamp}`: {body}");
-                    let drop = present.iter().any(|(_, other, _)| *other == trigger).then(|| format!("DROP TRIGGER {qualified}; "));
+                    let (qualified, table) =
+                        (quote_table(&TableName::new(&name.database, &trigger)), quote_table(name));
+                    let create =
+                        format!("CREATE TRIGGER {qualified} AFTER {event} ON {table} FOR EACH ROW `{stamp}`: {body}");
+                    let drop = present
+                        .iter()
+                        .any(|(_, other, _)| *other == trigger)
+                        .then(|| format!("DROP TRIGGER {qualified}; "));
                     lacking.push((name.clone(), trigger, drop.unwrap_or_default() + &create));
                 }
             }
@@ -234,8 +262,14 @@ impl<'a> Guards<'a> {
             quote_text(database)
         );
         let triggers: Vec<(String, String, String)> = self.connection.rows(sql).await?;
-        let is_ours = |(_, trigger, body): &(String, String, String)| is_guard(trigger) && body.contains(&quote_text(&self.subject.link()));
-        Ok(triggers.into_iter().filter(is_ours).map(|(table, trigger, body)| (TableName::new(database, table), trigger, body)).collect())
+        let is_ours = |(_, trigger, body): &(String, String, String)| {
+            is_guard(trigger) && body.contains(&quote_text(&self.subject.link()))
+        };
+        Ok(triggers
+            .into_iter()
+            .filter(is_ours)
+            .map(|(table, trigger, body)| (TableName::new(database, table), trigger, body))
+            .collect())
     }
 
     fn trigger_name(&self, table: &TableName, event: &str) -> String {
@@ -260,7 +294,10 @@ impl<'a> Guards<'a> {
         }
         let ask = |part: Part| {
             let (rows, conditions) = (self.own_rows(), conditions.join(" AND "));
-            format!("SELECT COUNT(*) INTO owns FROM {TABLE} o WHERE {rows} AND part = {} AND {conditions} LOCK IN SHARE MODE", part as u8)
+            format!(
+                "SELECT COUNT(*) INTO owns FROM {TABLE} o WHERE {rows} AND part = {} AND {conditions} LOCK IN SHARE MODE",
+                part as u8
+            )
         };
         let (kept, granted) = (ask(Part::Kept), ask(Part::Granted));
         let refusal = signal("this shard does not own that key; roll back, and reload the shard map");

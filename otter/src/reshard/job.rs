@@ -56,7 +56,22 @@ impl Job {
     pub fn new(from: ShardMap, to: Vec<Shard>, is_doubling: bool, previous: Option<Job>) -> Self {
         let (id, previous) = (fastrand::u64(1..1 << 48), previous.map(Box::new));
         let (verifies, holds, request, progress, bare) = (true, false, None, Progress::default(), Vec::new());
-        Self { format: FORMAT, id, from, to, is_doubling, phase: Phase::Preparing, verifies, holds, request, progress, bare, is_finishing: false, is_swept: false, previous }
+        Self {
+            format: FORMAT,
+            id,
+            from,
+            to,
+            is_doubling,
+            phase: Phase::Preparing,
+            verifies,
+            holds,
+            request,
+            progress,
+            bare,
+            is_finishing: false,
+            is_swept: false,
+            previous,
+        }
     }
 
     pub fn has_switched(&self) -> bool {
@@ -116,7 +131,8 @@ pub struct State {
 impl Subject<'_> {
     /// With `after`, waits a while for it to change.
     pub async fn state(&self, after: Option<&State>) -> Result<State> {
-        let ClusterRecord { revision, map, job } = cluster_record(self.config, self.name, after.map(|state| state.revision)).await?;
+        let ClusterRecord { revision, map, job } =
+            cluster_record(self.config, self.name, after.map(|state| state.revision)).await?;
         let newer = || Fault::stop("a newer otter has started a job on this cluster", "upgrade this one");
         let read = |job| serde_json::from_value::<Job>(job).ok().filter(|job| job.format == FORMAT).ok_or_else(newer);
         Ok(State { map, job: job.map(read).transpose()?, revision })
@@ -188,7 +204,9 @@ pub async fn print_status(subject: Subject<'_>, as_json: bool) -> Result<()> {
             };
             let hint = match (is_running || job.phase == Phase::Switched, job.request) {
                 (true, _) => String::new(),
-                (false, Some(Request::Cancel)) => format!("\n  it is being cancelled; go on with `otter reshard cancel {name}`"),
+                (false, Some(Request::Cancel)) => {
+                    format!("\n  it is being cancelled; go on with `otter reshard cancel {name}`")
+                }
                 (false, _) => format!("\n  it is not running; go on with `{}`", job.command(name)),
             };
             format!("  from {} to {}: {doing}{hint}", list(&job.from.shards), list(&job.to))

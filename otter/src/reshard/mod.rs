@@ -27,7 +27,7 @@ mod switch;
 use cdc_change::TableName;
 use cdc_config::{Cluster, Config};
 use cdc_mysql::{Connection, list_tables};
-use cdc_program::{Result, until_signal};
+use cdc_program::{Fault, Result, until_signal};
 use cdc_shard::Shard;
 use clap::{Args, Subcommand};
 pub use standbys::standby_checks;
@@ -127,6 +127,20 @@ impl<'a> Subject<'a> {
         list_tables(connection, |name| patterns.covers(name)).await
     }
 
+    /// Refuses a shard whose topic lacks some of what is to be copied from it.
+    fn check_whole_topic(&self, shard: &Shard) -> Result<()> {
+        self.config.check_captured(self.cluster, std::slice::from_ref(shard))?;
+        let (tables, excluded) = (self.cluster.tables_of(shard), &self.config.server(&shard.server)?.exclude_columns);
+        let Some((pattern, column)) =
+            excluded.iter().find(|(pattern, _)| tables.0.iter().any(|own| own.overlaps(pattern)))
+        else {
+            return Ok(());
+        };
+        let error =
+            format!("`{pattern}.{column}` is excluded from the topic of `{}`, so a copy would lack it", shard.server);
+        Err(Fault::reconfigure(error, "take it out of `exclude_columns`, and restart erosa"))
+    }
+
     fn link(&self) -> String {
         cdc_shard::housekeeping_link(self.name)
     }
@@ -149,11 +163,13 @@ impl Command {
                 Self::Status { cluster, json } => job::print_status(subject(cluster)?, *json).await,
                 Self::Switch { cluster, manner } => run::order_switch(subject(cluster)?, manner).await,
                 Self::Cancel { cluster } => ending::cancel(subject(cluster)?).await,
-                Self::Finish { cluster, keep_guards, limits } => ending::finish(subject(cluster)?, *keep_guards, limits).await,
+                Self::Finish { cluster, keep_guards, limits } => {
+                    ending::finish(subject(cluster)?, *keep_guards, limits).await
+                }
                 Self::Seed { cluster, standbys } => standbys::seed(subject(cluster)?, standbys).await,
             }
         };
-        let mut outcome = Err(cdc_program::Fault::stop("it was interrupted", "run the same command again to go on"));
+        let mut outcome = Err(Fault::stop("it was interrupted", "run the same command again to go on"));
         until_signal(async { Ok(outcome = work.await) }).await.and(outcome)
     }
 }

@@ -13,8 +13,17 @@ use crate::sync::preflight::overlap;
 pub type Ranges = BTreeMap<Shard, (u64, u64)>;
 
 /// `is_global` tells that the column is unique without the shard key, in which case no two shards may share a number.
-pub fn check(job: &Job, ranges: &Ranges, table: &TableName, column: &str, key: &ShardKey, is_global: bool) -> Result<()> {
-    let placed = |shards: &'_ [Shard]| shards.iter().filter_map(|shard| Some((shard.clone(), shard.place_in(shards)?))).collect::<Vec<_>>();
+pub fn check(
+    job: &Job,
+    ranges: &Ranges,
+    table: &TableName,
+    column: &str,
+    key: &ShardKey,
+    is_global: bool,
+) -> Result<()> {
+    let placed = |shards: &'_ [Shard]| {
+        shards.iter().filter_map(|shard| Some((shard.clone(), shard.place_in(shards)?))).collect::<Vec<_>>()
+    };
     let (old, new) = (placed(&job.from.shards), placed(&job.to));
     let count = job.to.len();
     if column.eq_ignore_ascii_case(&key.column) {
@@ -23,17 +32,23 @@ pub fn check(job: &Job, ranges: &Ranges, table: &TableName, column: &str, key: &
             let (increment, offset) = ranges[shard];
             key.divisor == 1 && increment.is_multiple_of(place.count.into()) && place.holds(offset.into())
         };
-        let stray = new.iter().find(|shard| old.len() > 1 && old.iter().all(numbers_own_keys) && !numbers_own_keys(shard));
+        let stray =
+            new.iter().find(|shard| old.len() > 1 && old.iter().all(numbers_own_keys) && !numbers_own_keys(shard));
         let Some((shard, place)) = stray else { return Ok(()) };
         let offset = if place.index == 0 { place.count } else { place.index };
         return Err(Fault::stop(
             format!("`{shard}` would number new rows of {table} with keys that it does not own"),
-            format!("set auto_increment_increment to {count} there and auto_increment_offset to {offset}, and likewise on the others"),
+            format!(
+                "set auto_increment_increment to {count} there and auto_increment_offset to {offset}, and likewise on the others"
+            ),
         ));
     }
     let shares_rows = |a: Place, b: Place| new.iter().any(|(_, place)| a.meets(*place) && b.meets(*place));
     let pairs = |shards: &[(Shard, Place)]| {
-        (0..shards.len()).flat_map(|a| (0..a).map(move |b| (b, a))).map(|(a, b)| (shards[a].clone(), shards[b].clone())).collect::<Vec<_>>()
+        (0..shards.len())
+            .flat_map(|a| (0..a).map(move |b| (b, a)))
+            .map(|(a, b)| (shards[a].clone(), shards[b].clone()))
+            .collect::<Vec<_>>()
     };
     let merged = pairs(&old).into_iter().filter(|(a, b)| shares_rows(a.1, b.1));
     let apart = pairs(&new).into_iter().filter(|_| !key.local_ids);

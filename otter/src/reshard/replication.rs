@@ -17,7 +17,11 @@ fn field(row: &Row, names: [&str; 2]) -> String {
 }
 
 async fn statuses(replica: &mut Connection) -> Result<Vec<Row>> {
-    let sql = if replica.server.mariadb { "SHOW ALL SLAVES STATUS" } else { replica_statement(replica, "SHOW REPLICA STATUS", "SHOW SLAVE STATUS") };
+    let sql = if replica.server.mariadb {
+        "SHOW ALL SLAVES STATUS"
+    } else {
+        replica_statement(replica, "SHOW REPLICA STATUS", "SHOW SLAVE STATUS")
+    };
     replica.rows(sql).await
 }
 
@@ -28,13 +32,21 @@ pub async fn channel(replica: &mut Connection, source: &mut Connection) -> Resul
         "0" => field(row, ["Source_Port", "Master_Port"]) == port,
         known => known == id,
     };
-    Ok(statuses(replica).await?.iter().find(is_from_source).map(|row| Channel(field(row, ["Channel_Name", "Connection_name"]))))
+    Ok(statuses(replica)
+        .await?
+        .iter()
+        .find(is_from_source)
+        .map(|row| Channel(field(row, ["Channel_Name", "Connection_name"]))))
 }
 
 impl Channel {
     fn statement(&self, replica: &Connection, verb: &str, detail: &str) -> String {
         let (noun, name) = (replica_statement(replica, "REPLICA", "SLAVE"), quote_text(&self.0));
-        if replica.server.mariadb { format!("{verb} {noun} {name} {detail}") } else { format!("{verb} {noun} {detail} FOR CHANNEL {name}") }
+        if replica.server.mariadb {
+            format!("{verb} {noun} {name} {detail}")
+        } else {
+            format!("{verb} {noun} {detail} FOR CHANNEL {name}")
+        }
     }
 
     /// Returns once the replica has applied all that the source has committed.
@@ -46,11 +58,15 @@ impl Channel {
         let function = if is_renamed { "SOURCE_POS_WAIT" } else { "MASTER_POS_WAIT" };
         // MariaDB takes whole seconds, and 0 for no limit.
         let seconds = if replica.server.mariadb { limit.as_secs_f64().ceil() } else { limit.as_secs_f64() };
-        let waited: Option<i64> = replica.one(format!("SELECT {function}({file}, {position}, {seconds}, {})", quote_text(&self.0))).await?;
+        let waited: Option<i64> =
+            replica.one(format!("SELECT {function}({file}, {position}, {seconds}, {})", quote_text(&self.0))).await?;
         match waited {
             Some(0..) => Ok(()),
             Some(_) => Err(Fault::retry(format!("{} is behind {}", replica.url, source.url), "let it catch up")),
-            None => Err(Fault::stop(format!("{} has stopped replicating", replica.url), "see its replica status, and start it")),
+            None => Err(Fault::stop(
+                format!("{} has stopped replicating", replica.url),
+                "see its replica status, and start it",
+            )),
         }
     }
 
@@ -70,9 +86,12 @@ impl Channel {
 pub async fn check_privileges(connection: &mut Connection) -> Result<()> {
     let (user, needed) = (connection.url.user.clone(), "SUPER, RELOAD, REPLICATION CLIENT");
     let grants: Vec<Vec<u8>> = connection.rows("SHOW GRANTS").await?;
-    let grants: String = grants.iter().map(|grant| String::from_utf8_lossy(grant)).filter(|grant| grant.contains(" ON *.* ")).collect();
+    let grants: String =
+        grants.iter().map(|grant| String::from_utf8_lossy(grant)).filter(|grant| grant.contains(" ON *.* ")).collect();
     let has = |names: &[&str]| names.iter().all(|name| grants.contains(name));
-    let is_enough = has(&["ALL PRIVILEGES"]) || has(&["SUPER", "RELOAD"]) || has(&["REPLICATION_SLAVE_ADMIN", "SYSTEM_VARIABLES_ADMIN", "RELOAD"]);
+    let is_enough = has(&["ALL PRIVILEGES"])
+        || has(&["SUPER", "RELOAD"])
+        || has(&["REPLICATION_SLAVE_ADMIN", "SYSTEM_VARIABLES_ADMIN", "RELOAD"]);
     let error = format!("{} may not stop replication and turn off `read_only`", connection.url);
     is_enough.then_some(()).ok_or_else(|| Fault::reconfigure(error, format!("GRANT {needed} ON *.* TO {user}")))
 }

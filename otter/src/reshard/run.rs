@@ -43,7 +43,10 @@ pub async fn start(subject: Subject<'_>, order: &Order) -> Result<()> {
         Some(job) if is_asked(&job) => return resume(subject, job, Some(order.hold), &order.manner).await,
         Some(job) if job.phase != Phase::Switched => return Err(another_job(name, &job)),
         Some(job) if job.is_finishing && to != map.shards => {
-            return Err(Fault::stop(format!("the last job of `{name}` is being finished"), format!("complete `otter reshard finish {name}` first")));
+            return Err(Fault::stop(
+                format!("the last job of `{name}` is being finished"),
+                format!("complete `otter reshard finish {name}` first"),
+            ));
         }
         previous => previous,
     };
@@ -60,8 +63,12 @@ pub async fn start(subject: Subject<'_>, order: &Order) -> Result<()> {
     job.bare = survey.bare;
     let begin = |state: &mut State| match &state.job {
         Some(other) if other.id == job.id => Ok(()),
-        Some(other) if other.is_finishing || Some(other.id) != job.previous.as_ref().map(|previous| previous.id) => Err(another_job(name, other)),
-        other if state.map != job.from || other.is_some() != job.previous.is_some() => Err(Fault::stop("the cluster has just changed", "run it again")),
+        Some(other) if other.is_finishing || Some(other.id) != job.previous.as_ref().map(|previous| previous.id) => {
+            Err(another_job(name, other))
+        }
+        other if state.map != job.from || other.is_some() != job.previous.is_some() => {
+            Err(Fault::stop("the cluster has just changed", "run it again"))
+        }
         _ => Ok(state.job = Some(job.clone())),
     };
     subject.change(begin).await?;
@@ -77,7 +84,8 @@ fn another_job(cluster: &str, job: &Job) -> Fault {
 /// Shard `k` keeps the keys `k` of `2N`, and its standby gets `k + N`.
 fn doubled(cluster: &str, map: &ShardMap) -> Result<Vec<cdc_shard::Shard>> {
     let standby = |shard| {
-        let fix = format!("list one in `standbys` of a cluster that has had no job, or run `otter reshard seed {cluster}`");
+        let fix =
+            format!("list one in `standbys` of a cluster that has had no job, or run `otter reshard seed {cluster}`");
         map.standbys.get(shard).cloned().ok_or_else(|| Fault::stop(format!("shard `{shard}` has no standby"), fix))
     };
     map.shards.iter().cloned().map(Ok).chain(map.shards.iter().map(standby)).collect()
@@ -96,7 +104,11 @@ pub async fn order_switch(subject: Subject<'_>, manner: &Manner) -> Result<()> {
 
 fn say_switched(subject: Subject<'_>, job: &Job) -> Result<()> {
     let (name, shards) = (subject.name, list(&job.to));
-    print(format!("`{name}` is on {shards}; once every client has the new map, run `otter reshard finish {name}`\n").as_bytes()).map(drop)
+    print(
+        format!("`{name}` is on {shards}; once every client has the new map, run `otter reshard finish {name}`\n")
+            .as_bytes(),
+    )
+    .map(drop)
 }
 
 /// Goes on through faults that time can mend. `holds` replaces what the job was started with.
@@ -104,11 +116,19 @@ async fn resume(subject: Subject<'_>, job: Job, holds: Option<bool>, manner: &Ma
     let mut retries = Retries::default();
     loop {
         let attempt = async {
-            let busy = || Fault::stop(format!("another otter is running the job of `{}`", subject.name), "see `otter reshard status`");
+            let busy = || {
+                Fault::stop(
+                    format!("another otter is running the job of `{}`", subject.name),
+                    "see `otter reshard status`",
+                )
+            };
             let claim = subject.claim(&job, CLAIM_WAIT).await?.ok_or_else(busy)?;
             let job = subject.change_job(job.id, |job, _| job.holds = holds.unwrap_or(job.holds)).await?;
             if job.request == Some(Request::Cancel) {
-                return Err(Fault::stop("the job is being cancelled", format!("go on with `otter reshard cancel {}`", subject.name)));
+                return Err(Fault::stop(
+                    "the job is being cancelled",
+                    format!("go on with `otter reshard cancel {}`", subject.name),
+                ));
             }
             let (hops, copied) = (JoinSet::new(), Arc::default());
             Runner { subject, manner, job, claim, hops, copied }.run().await
@@ -156,7 +176,9 @@ impl Runner<'_> {
 
     async fn enter(&mut self, phase: Phase) -> Result<()> {
         let progress = self.job.progress;
-        let enter = |job: &mut Job, _: &mut _| (job.phase, job.progress) = (if phase > job.phase { phase } else { job.phase }, progress);
+        let enter = |job: &mut Job, _: &mut _| {
+            (job.phase, job.progress) = (if phase > job.phase { phase } else { job.phase }, progress)
+        };
         self.job = self.subject.change_job(self.job.id, enter).await?;
         Ok(())
     }
@@ -177,10 +199,17 @@ impl Runner<'_> {
         if self.job.phase == Phase::Verifying {
             for carrier in carriers.all.iter().filter(|_| job.verifies) {
                 let problems = self.watching(carrier.verify(subject, false)).await?;
-                let mend = if job.is_doubling { format!("run `otter check {} --repair`", subject.name) } else { "cancel the job, and start again".to_owned() };
+                let mend = if job.is_doubling {
+                    format!("run `otter check {} --repair`", subject.name)
+                } else {
+                    "cancel the job, and start again".to_owned()
+                };
                 Fault::combine(problems).map_err(|fault| match fault.recovery {
                     Recovery::Retry => fault,
-                    _ => Fault::stop(fault.error, format!("nothing has switched; find what else writes to `{}`, and {mend}", carrier.taker)),
+                    _ => Fault::stop(
+                        fault.error,
+                        format!("nothing has switched; find what else writes to `{}`, and {mend}", carrier.taker),
+                    ),
                 })?;
             }
             crash_point("verified");
@@ -210,12 +239,18 @@ impl Runner<'_> {
     async fn look(&mut self) -> Result<()> {
         self.claim.execute("DO 0").await?;
         if let Some(ended) = self.hops.try_join_next() {
-            let (name, fault) = (self.subject.name, ended.expect("a hop does not panic").expect_err("a move does not end by itself"));
+            let (name, fault) =
+                (self.subject.name, ended.expect("a hop does not panic").expect_err("a move does not end by itself"));
             let is_lost = fault.fix.contains("otter recopy");
             let fix = if is_lost { format!("run `otter reshard cancel {name}`, and start again") } else { fault.fix };
             return Err(Fault { fix: format!("nothing has switched; {fix}"), ..fault });
         }
-        let job = self.subject.state(None).await?.job.filter(|job| job.id == self.job.id && job.request != Some(Request::Cancel));
+        let job = self
+            .subject
+            .state(None)
+            .await?
+            .job
+            .filter(|job| job.id == self.job.id && job.request != Some(Request::Cancel));
         self.job.request = job.ok_or_else(cancelled)?.request;
         Ok(())
     }
@@ -246,7 +281,9 @@ impl Runner<'_> {
             self.look().await?;
             match caught_up {
                 Ok(()) => break,
-                Err(_) if meter.progress.rows != self.job.progress.rows || self.hops.is_empty() => moved_at = Instant::now(),
+                Err(_) if meter.progress.rows != self.job.progress.rows || self.hops.is_empty() => {
+                    moved_at = Instant::now()
+                }
                 Err(fault) if moved_at.elapsed() > CATCH_UP_WITHIN => {
                     tracing::warn!("{fault}");
                     moved_at = Instant::now();
@@ -281,13 +318,16 @@ impl Runner<'_> {
             let caught_up = if drains { carriers.catch_up(CATCH_UP_WITHIN).await } else { Ok(()) };
             match caught_up {
                 Ok(()) if switch.attempt(failures).await? => break,
-                Ok(()) if failures % 10 == 5 => tracing::warn!("open transactions or a backlog keep the switch from being brief; trying again"),
+                Ok(()) if failures % 10 == 5 => {
+                    tracing::warn!("open transactions or a backlog keep the switch from being brief; trying again")
+                }
                 Ok(()) => {}
                 Err(fault) => tracing::warn!("{fault}"),
             }
             rest(failures).await;
         }
-        let publish = |job: &mut Job, map: &mut ShardMap| (*map, job.phase, job.request) = (job.next_map(), Phase::Telling, None);
+        let publish =
+            |job: &mut Job, map: &mut ShardMap| (*map, job.phase, job.request) = (job.next_map(), Phase::Telling, None);
         self.job = subject.change_job(job.id, publish).await?;
         crash_point("published");
         tracing::info!("switched to {}", list(&job.to));
@@ -302,15 +342,27 @@ impl Runner<'_> {
             let mut input = tempfile::tempfile()?;
             serde_json::to_writer(&mut input, &map)?;
             std::io::Seek::rewind(&mut input)?;
-            let variables = [("OTTER_CLUSTER", self.subject.name.to_owned()), ("OTTER_VERSION", map.version.to_string()), ("OTTER_SHARDS", list(&map.shards))];
-            std::process::Command::new("sh").args(["-c", command]).envs(variables).stdin(input).stdout(Stdio::from(std::io::stderr())).status()
+            let variables = [
+                ("OTTER_CLUSTER", self.subject.name.to_owned()),
+                ("OTTER_VERSION", map.version.to_string()),
+                ("OTTER_SHARDS", list(&map.shards)),
+            ];
+            std::process::Command::new("sh")
+                .args(["-c", command])
+                .envs(variables)
+                .stdin(input)
+                .stdout(Stdio::from(std::io::stderr()))
+                .status()
         };
         let why = match tokio::task::block_in_place(run) {
             Ok(status) if status.success() => return Ok(()),
             Ok(status) => status.to_string(),
             Err(error) => error.to_string(),
         };
-        Err(Fault::stop(format!("the cluster has switched, but the --on-switch command failed: {why}"), "run the same command again to repeat it"))
+        Err(Fault::stop(
+            format!("the cluster has switched, but the --on-switch command failed: {why}"),
+            "run the same command again to repeat it",
+        ))
     }
 }
 

@@ -12,15 +12,27 @@ use crate::target::{self, ddl};
 
 pub fn key_position(key: &ShardKey, schema: &TableSchema) -> Result<usize> {
     let (name, column, fix) = (&schema.name, &key.column, "correct `tables` of the cluster");
-    let position = key.position(schema).ok_or_else(|| Fault::reconfigure(format!("{name} has no column `{column}`"), fix))?;
+    let position =
+        key.position(schema).ok_or_else(|| Fault::reconfigure(format!("{name} has no column `{column}`"), fix))?;
     let declared = &schema.columns[position].declared;
-    let unfit = || Fault::reconfigure(format!("`{column} {declared}` of {name} cannot be a shard key: it is no integer, string or date"), fix);
+    let unfit = || {
+        Fault::reconfigure(
+            format!("`{column} {declared}` of {name} cannot be a shard key: it is no integer, string or date"),
+            fix,
+        )
+    };
     ShardKey::suits(&schema.columns[position].kind).then_some(position).ok_or_else(unfit)
 }
 
 impl Subject<'_> {
     /// Refuses a table whose rows could not be moved one by one, or guarded.
-    pub async fn check_table(&self, connection: &mut Connection, name: &TableName, table: &Table, copies: bool) -> Result<()> {
+    pub async fn check_table(
+        &self,
+        connection: &mut Connection,
+        name: &TableName,
+        table: &Table,
+        copies: bool,
+    ) -> Result<()> {
         let schema = table.schema(name);
         if let Some(Spread::ByKey(key)) = self.cluster.layout.spread(&name.table) {
             key_position(key, &schema)?;
@@ -39,12 +51,19 @@ impl Subject<'_> {
     /// A foreign key to or from a table that stays behind would be broken.
     pub async fn stray_ties(&self, connection: &mut Connection, shard: &Shard) -> Result<Vec<Fault>> {
         let tables = self.cluster.tables_of(shard);
-        let is_sharded = |name: &TableName| tables.covers(name) && self.cluster.layout.spread(&name.table) != Some(&Spread::Everywhere);
+        let is_sharded = |name: &TableName| {
+            tables.covers(name) && self.cluster.layout.spread(&name.table) != Some(&Spread::Everywhere)
+        };
         let ties = target::foreign_keys(connection, "TRUE").await?.into_iter();
-        let strays = ties.filter(|(_, child, parent)| (tables.covers(child) && !tables.covers(parent)) || (is_sharded(parent) && !is_sharded(child)));
+        let strays = ties.filter(|(_, child, parent)| {
+            (tables.covers(child) && !tables.covers(parent)) || (is_sharded(parent) && !is_sharded(child))
+        });
         let refuse = |(key, child, parent)| {
             let error = format!("foreign key `{key}` ties {child} to {parent}, and their rows would not move together");
-            Fault::stop(error, "give both a shard key in the cluster's `tables`, list the parent in `everywhere`, or drop the key")
+            Fault::stop(
+                error,
+                "give both a shard key in the cluster's `tables`, list the parent in `everywhere`, or drop the key",
+            )
         };
         Ok(strays.map(refuse).collect())
     }
@@ -59,12 +78,16 @@ impl Subject<'_> {
         target.execute(format!("USE {}", quote(new))).await?;
         for name in self.tables(&mut source, giver).await? {
             let there = TableName::new(new, &name.table);
-            if let (Some(create), None) = (source.create_table_sql(&name).await?, target.create_table_sql(&there).await?) {
+            if let (Some(create), None) =
+                (source.create_table_sql(&name).await?, target.create_table_sql(&there).await?)
+            {
                 ddl::run_printed(&mut target, &create).await?;
             }
             let present = triggers(&mut target, &there).await?;
-            for trigger in triggers(&mut source, &name).await?.into_iter().filter(|trigger| !present.contains(trigger)) {
-                let shown: Row = source.one(format!("SHOW CREATE TRIGGER {}", quote_table(&TableName::new(old, trigger)))).await?;
+            for trigger in triggers(&mut source, &name).await?.into_iter().filter(|trigger| !present.contains(trigger))
+            {
+                let shown: Row =
+                    source.one(format!("SHOW CREATE TRIGGER {}", quote_table(&TableName::new(old, trigger)))).await?;
                 let [mode, create] = [1, 2].map(|column| shown.get::<Vec<u8>, _>(column).unwrap_or_default());
                 let create = String::from_utf8_lossy(&create).replace(&format!("{}.", quote(old)), "");
                 target.execute(format!("SET sql_mode = {}", quote_text(&String::from_utf8_lossy(&mode)))).await?;

@@ -21,9 +21,12 @@ pub async fn seed(subject: Subject<'_>, standbys: &[Shard]) -> Result<()> {
             return Err(Fault::stop(format!("cluster `{name}` has a job"), "finish or cancel it first"));
         }
         if standbys.len() != map.shards.len() {
-            return Err(Fault::reconfigure(format!("the cluster has {} shards", map.shards.len()), format!("give a standby for each of {}", list(&map.shards))));
+            return Err(Fault::reconfigure(
+                format!("the cluster has {} shards", map.shards.len()),
+                format!("give a standby for each of {}", list(&map.shards)),
+            ));
         }
-        config.check_captured(cluster, &map.shards)?;
+        map.shards.iter().try_for_each(|shard| subject.check_whole_topic(shard))?;
         config.check_shards(cluster, &[&map.shards[..], &standbys].concat())?;
         let pairs = map.shards.iter().cloned().zip(standbys.iter().cloned()).collect();
         map.version += u64::from(map.standbys != pairs || !map.seeded);
@@ -31,12 +34,17 @@ pub async fn seed(subject: Subject<'_>, standbys: &[Shard]) -> Result<()> {
         Ok(())
     };
     let hops = cluster.standby_hops(name, &subject.change(record).await?.map);
-    let running = cdc_program::run_all(hops.iter().map(|hop| run_hop(config.clone(), hop.clone(), Arc::default())).collect::<Vec<_>>());
+    let running = cdc_program::run_all(
+        hops.iter().map(|hop| run_hop(config.clone(), hop.clone(), Arc::default())).collect::<Vec<_>>(),
+    );
     tokio::select! {
         Err(fault) = running => return Err(fault),
         caught_up = wait_for_hops(config, &hops, SEED_WITHIN) => caught_up?,
     }
-    print(format!("the standbys of `{name}` have caught up; keep `otter run` running, which keeps them so\n").as_bytes()).map(drop)
+    print(
+        format!("the standbys of `{name}` have caught up; keep `otter run` running, which keeps them so\n").as_bytes(),
+    )
+    .map(drop)
 }
 
 /// `otter check CLUSTER`: compares each shard with its standby, however that is kept.

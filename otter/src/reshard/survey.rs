@@ -51,7 +51,7 @@ impl Survey {
         let Subject { config, cluster, .. } = subject;
         config.check_shards(cluster, &job.to)?;
         if !job.is_doubling {
-            config.check_captured(cluster, &job.from.shards)?;
+            job.from.shards.iter().try_for_each(|shard| subject.check_whole_topic(shard))?;
         }
         if subject.has_stream() {
             config.check_captured(cluster, &job.to)?;
@@ -62,7 +62,10 @@ impl Survey {
             let mut connection = subject.connect(&shard).await?;
             let home = (connection.server.fingerprint.clone(), cluster.database_of(&shard).to_owned());
             if let Some(other) = homes.insert(home, shard.clone()) {
-                return Err(Fault::reconfigure(format!("`{other}` and `{shard}` are one database"), "correct the `url` of one"));
+                return Err(Fault::reconfigure(
+                    format!("`{other}` and `{shard}` are one database"),
+                    "correct the `url` of one",
+                ));
             }
             ranges.insert(shard.clone(), preflight::counter_range(&mut connection).await?);
             connections.insert(shard, connection);
@@ -77,11 +80,21 @@ impl Survey {
         Fault::combine(preflight::distinct(std::mem::take(&mut survey.problems))).map(|()| survey)
     }
 
-    async fn look_at(&mut self, subject: Subject<'_>, job: &Job, shard: &Shard, connection: &mut Connection, ranges: &numbering::Ranges) -> Result<()> {
+    async fn look_at(
+        &mut self,
+        subject: Subject<'_>,
+        job: &Job,
+        shard: &Shard,
+        connection: &mut Connection,
+        ranges: &numbering::Ranges,
+    ) -> Result<()> {
         let (is_old, tables) = (job.from.shards.contains(shard), subject.tables(connection, shard).await?);
         if tables.is_empty() && is_old {
             let error = format!("`{shard}` has no table of `{}`", subject.cluster.tables_of(shard));
-            self.problems.push(Fault::reconfigure(error, "correct `database` or `tables` of the cluster, or the account's grants"));
+            self.problems.push(Fault::reconfigure(
+                error,
+                "correct `database` or `tables` of the cluster, or the account's grants",
+            ));
         }
         self.bare.extend(tables.is_empty().then(|| shard.clone()));
         if is_old || !job.is_doubling {
@@ -96,14 +109,17 @@ impl Survey {
             let schema = table.schema(name);
             let check = async {
                 subject.check_table(connection, name, &table, !job.is_doubling).await?;
-                if let Some(column) = schema.columns.iter().find(|column| !job.is_doubling && subject.config.excludes(&shard.server, name, &column.name)) {
-                    let error = format!("`{}` of {name} is excluded from the topic of `{}`, so it would not move", column.name, shard.server);
-                    return Err(Fault::reconfigure(error, "take it out of `exclude_columns` for the reshard"));
-                }
                 let spread = subject.cluster.layout.spread(&name.table);
-                if let (Some(Spread::ByKey(key)), Some(counter)) = (spread, table.auto_increment_column().map(|column| &table.columns[column])) {
-                    let has = |index: &cdc_ddl::Index, column: &str| index.columns.iter().flatten().any(|part| part.eq_ignore_ascii_case(column));
-                    let is_global = table.indexes.iter().any(|index| index.unique && has(index, &counter.name) && !has(index, &key.column));
+                if let (Some(Spread::ByKey(key)), Some(counter)) =
+                    (spread, table.auto_increment_column().map(|column| &table.columns[column]))
+                {
+                    let has = |index: &cdc_ddl::Index, column: &str| {
+                        index.columns.iter().flatten().any(|part| part.eq_ignore_ascii_case(column))
+                    };
+                    let is_global = table
+                        .indexes
+                        .iter()
+                        .any(|index| index.unique && has(index, &counter.name) && !has(index, &key.column));
                     numbering::check(job, ranges, name, &counter.name, key, is_global)?;
                 }
                 self.count(job, shard, connection, &schema, spread).await
@@ -115,7 +131,14 @@ impl Survey {
     }
 
     /// A row on the wrong shard could be taken for a copy, and be deleted. So a move reads every key first.
-    async fn count(&mut self, job: &Job, shard: &Shard, connection: &mut Connection, schema: &TableSchema, spread: Option<&Spread>) -> Result<()> {
+    async fn count(
+        &mut self,
+        job: &Job,
+        shard: &Shard,
+        connection: &mut Connection,
+        schema: &TableSchema,
+        spread: Option<&Spread>,
+    ) -> Result<()> {
         let (name, place) = (&schema.name, shard.place_in(&job.from.shards));
         let sql = format!(
             "SELECT IFNULL(table_rows, 0), IFNULL(data_length + index_length, 0) FROM information_schema.tables \
@@ -127,7 +150,9 @@ impl Survey {
         let old_places = job.old_places(shard);
         let elsewhere = |index| (index, estimate / 2);
         let counts: Vec<(i64, u64)> = match (spread, place) {
-            (Some(Spread::ByKey(_)), Some(Place { count, index })) if job.is_doubling => [index, index + count].map(i64::from).map(elsewhere).into(),
+            (Some(Spread::ByKey(_)), Some(Place { count, index })) if job.is_doubling => {
+                [index, index + count].map(i64::from).map(elsewhere).into()
+            }
             _ if job.is_doubling => Vec::new(),
             (Some(Spread::ByKey(key)), _) => {
                 let number = number_sql(key, schema)?;
@@ -136,23 +161,40 @@ impl Survey {
                     format!("({} ^ {}) & {}", quote(id), quote(&key.column), (1_u64 << bits) - 1)
                 });
                 let index = Place::index_sql(&number, &job.to.len().to_string());
-                let fate = format!("CASE WHEN {own} THEN IF({unlike}, {UNLIKE_ID}, CAST({index} AS SIGNED)) WHEN {left_over} THEN {LEFT_OVER} ELSE {ASTRAY} END");
+                let fate = format!(
+                    "CASE WHEN {own} THEN IF({unlike}, {UNLIKE_ID}, CAST({index} AS SIGNED)) WHEN {left_over} THEN {LEFT_OVER} ELSE {ASTRAY} END"
+                );
                 connection.rows(format!("SELECT {fate}, COUNT(*) FROM {} GROUP BY 1", quote_table(name))).await?
             }
             _ => {
                 let rows = connection.one(format!("SELECT COUNT(*) FROM {}", quote_table(name))).await?;
                 let is_model = place.is_some_and(|place| place.index == 0);
                 let takers = (0..).zip(&job.to).filter(|(_, taker)| is_model && !job.from.shards.contains(taker));
-                takers.map(|(index, _)| (index, rows)).chain((old_places.is_empty() && rows > 0).then_some((ASTRAY, rows))).collect()
+                takers
+                    .map(|(index, _)| (index, rows))
+                    .chain((old_places.is_empty() && rows > 0).then_some((ASTRAY, rows)))
+                    .collect()
             }
         };
-        let total: u64 = if spread == Some(&Spread::Everywhere) { counts.first().map_or(0, |count| count.1) } else { counts.iter().map(|count| count.1).sum() };
+        let total: u64 = if spread == Some(&Spread::Everywhere) {
+            counts.first().map_or(0, |count| count.1)
+        } else {
+            counts.iter().map(|count| count.1).sum()
+        };
         for (fate, rows) in counts {
             let (error, fix) = match (fate, place) {
                 (LEFT_OVER, _) => continue,
-                (ASTRAY, None) => (format!("new shard `{shard}` already holds {rows} rows in {name}"), "empty it, or name another"),
-                (ASTRAY, _) => (format!("`{shard}` holds {rows} rows of {name} whose keys belong to other shards"), "move or delete them, or correct the cluster's settings"),
-                (UNLIKE_ID, _) => (format!("{rows} ids in {name} on `{shard}` do not carry the low bits of their shard key"), "correct `bits`, or take out `id`"),
+                (ASTRAY, None) => {
+                    (format!("new shard `{shard}` already holds {rows} rows in {name}"), "empty it, or name another")
+                }
+                (ASTRAY, _) => (
+                    format!("`{shard}` holds {rows} rows of {name} whose keys belong to other shards"),
+                    "move or delete them, or correct the cluster's settings",
+                ),
+                (UNLIKE_ID, _) => (
+                    format!("{rows} ids in {name} on `{shard}` do not carry the low bits of their shard key"),
+                    "correct `bits`, or take out `id`",
+                ),
                 _ => {
                     let amount = self.amounts.entry((shard.clone(), job.to[fate as usize].clone())).or_default();
                     amount.rows += rows;
@@ -165,12 +207,19 @@ impl Survey {
         Ok(())
     }
 
-    async fn compare_tables(&mut self, subject: Subject<'_>, job: &Job, mut connections: BTreeMap<Shard, Connection>) -> Result<()> {
+    async fn compare_tables(
+        &mut self,
+        subject: Subject<'_>,
+        job: &Job,
+        mut connections: BTreeMap<Shard, Connection>,
+    ) -> Result<()> {
         for (giver, taker, _) in moves(subject, job) {
             let mut source = connections.remove(&giver).expect("each shard has one");
             let target = connections.get_mut(&taker).expect("each shard has one");
             let is_fed = subject.config.syncs.keys().flat_map(|name| subject.config.hops(name)).flatten().any(|hop| {
-                (&hop.from, &hop.to) == (&giver.server, &taker.server) && hop.rename.is_empty() && hop.tables.covers_database(subject.cluster.database_of(&taker))
+                (&hop.from, &hop.to) == (&giver.server, &taker.server)
+                    && hop.rename.is_empty()
+                    && hop.tables.covers_database(subject.cluster.database_of(&taker))
             });
             if is_fed || replication::channel(target, &mut source).await?.is_some() {
                 let error = format!("`{taker}` follows `{giver}`, so it would get every row and every delete of that");
@@ -178,7 +227,11 @@ impl Survey {
             }
             for name in subject.tables(&mut source, &giver).await? {
                 let there = TableName::new(subject.cluster.database_of(&taker), &name.table);
-                let alike = preflight::check_alike((&giver.to_string(), &mut source, &name), (&taker.to_string(), target, &there)).await;
+                let alike = preflight::check_alike(
+                    (&giver.to_string(), &mut source, &name),
+                    (&taker.to_string(), target, &there),
+                )
+                .await;
                 self.problems.extend(alike.err());
             }
             connections.insert(giver, source);
@@ -196,7 +249,10 @@ impl Survey {
         let mut lines = vec![format!("from {} to {}", list(&job.from.shards), list(&job.to))];
         for taker in &job.to {
             let parts = self.amounts.iter().filter(|((_, to), _)| to == taker);
-            let total = parts.clone().fold(Amount::default(), |sum, (_, part)| Amount { rows: sum.rows + part.rows, bytes: sum.bytes + part.bytes });
+            let total = parts.clone().fold(Amount::default(), |sum, (_, part)| Amount {
+                rows: sum.rows + part.rows,
+                bytes: sum.bytes + part.bytes,
+            });
             lines.push(format!("{taker}: {}", show(total)));
             lines.extend(parts.map(|((from, _), amount)| match (from == taker, job.is_doubling) {
                 (true, _) => format!("  keeps {}", show(*amount)),

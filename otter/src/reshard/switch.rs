@@ -51,9 +51,10 @@ impl Subject<'_> {
         Ok(())
     }
 
-    /// The subscription by which erosa reads a server for the cluster's stream.
-    pub fn merge_name(&self, server: &str) -> String {
-        format!("merge.{}.{server}", self.name)
+    /// The subscription by which erosa reads a shard for the cluster's stream.
+    pub fn merge_name(&self, shard: &Shard) -> String {
+        let database = shard.database.iter().map(|name| format!(".{:08x}", crc32fast::hash(name.as_bytes())));
+        format!("merge.{}.{}{}", self.name, shard.server, database.collect::<String>())
     }
 }
 
@@ -74,7 +75,9 @@ impl Lookout {
         loop {
             let Frame::Batch(batch) = self.link.receive().await? else { continue };
             let mut entries = batch.entries().flatten();
-            if let Some((offset, _)) = entries.find(|(_, entry)| matches!(entry, Entry::Mark { note, .. } if *note == wanted)) {
+            if let Some((offset, _)) =
+                entries.find(|(_, entry)| matches!(entry, Entry::Mark { note, .. } if *note == wanted))
+            {
                 return Ok(offset);
             }
         }
@@ -112,7 +115,8 @@ impl<'a> Switch<'a> {
                 (None, None) => format!("`{}` has no rows in `_otter`.`ownership`", guards.shard),
                 _ => continue,
             };
-            let fix = "see that a standby replicates the database `_otter` and triggers; cancel the job, and start again";
+            let fix =
+                "see that a standby replicates the database `_otter` and triggers; cancel the job, and start again";
             return Err(Fault::stop(error, fix));
         }
 
@@ -123,13 +127,12 @@ impl<'a> Switch<'a> {
                 lookouts.insert(shard.server.clone(), Lookout::open(subject, shard).await?);
             }
         }
-        let is_new = |server: &String| job.from.shards.iter().all(|shard| shard.server != *server);
-        for (server, lookout) in lookouts.iter().filter(|(server, _)| subject.has_stream() && is_new(server)) {
-            let (broker, name) = (BrokerClient::new(subject.config, server), subject.merge_name(server));
+        for shard in job.newcomers().filter(|_| subject.has_stream() && drains) {
+            let (broker, name) = (BrokerClient::new(subject.config, &shard.server), subject.merge_name(shard));
             if broker.subscription(&name, None).await?.is_none() {
                 let mut link = broker.consume(&name).await?;
                 link.receive().await?;
-                start_stream(&mut link, Some(lookout.start), subject.name).await?;
+                start_stream(&mut link, Some(lookouts[&shard.server].start), subject.name).await?;
             }
         }
         Ok(Self { subject, job, carriers, givers, takers, lookouts })
@@ -154,9 +157,19 @@ impl<'a> Switch<'a> {
         crash_point("drained");
 
         let is_in_map = |server: &String| job.to.iter().any(|shard| shard.server == *server);
-        let starts: Vec<_> = self.lookouts.iter().filter(|(server, _)| is_in_map(server)).map(|(server, lookout)| (server.clone(), lookout.start)).collect();
+        let starts: Vec<_> = self
+            .lookouts
+            .iter()
+            .filter(|(server, _)| is_in_map(server))
+            .map(|(server, lookout)| (server.clone(), lookout.start))
+            .collect();
         let release = async |guards: &mut Guards<'_>| {
-            let note = Handover::Released { job: job.id, shard: guards.shard.clone(), map: map.clone(), starts: starts.clone() };
+            let note = Handover::Released {
+                job: job.id,
+                shard: guards.shard.clone(),
+                map: map.clone(),
+                starts: starts.clone(),
+            };
             guards.release(job.id, guards.shard.place_in(&job.to), &note.encode()).await?;
             crash_point("one_released");
             Ok::<_, Fault>(())
@@ -171,7 +184,12 @@ impl<'a> Switch<'a> {
             if carriers.is_native(&guards.shard) {
                 guards.fence_patiently(&[Part::Granted]).await?;
             }
-            let note = Handover::Granted { job: job.id, shard: guards.shard.clone(), givers: givers.clone(), map: map.clone() };
+            let note = Handover::Granted {
+                job: job.id,
+                shard: guards.shard.clone(),
+                givers: givers.clone(),
+                map: map.clone(),
+            };
             guards.grant(job.id, guards.shard.place_in(&job.to), &note.encode()).await?;
             crash_point("one_granted");
             Ok::<_, Fault>(())
@@ -188,14 +206,18 @@ impl<'a> Switch<'a> {
         }
         let (subject, carriers, link) = (self.subject, &self.carriers.all, self.subject.link());
         let through_topic = async |(server, lookout): (&String, &mut Lookout)| {
-            let hops: Vec<_> = carriers.iter().filter(|carrier| carrier.native.is_none() && carrier.hop.from == *server).collect();
+            let hops: Vec<_> =
+                carriers.iter().filter(|carrier| carrier.native.is_none() && carrier.hop.from == *server).collect();
             let offset = if hops.is_empty() { 0 } else { lookout.end(&link).await? };
             try_join_all(hops.into_iter().map(|carrier| applies_through(subject, carrier, offset))).await
         };
-        let native = carriers.iter().filter(|carrier| carrier.native.is_some()).map(|carrier| carrier.catch_up(subject, limit));
+        let native =
+            carriers.iter().filter(|carrier| carrier.native.is_some()).map(|carrier| carrier.catch_up(subject, limit));
         // A native wait is let run to its own limit, as its connections are used again.
-        let (by_topic, by_replication) =
-            tokio::join!(tokio::time::timeout(limit, try_join_all(self.lookouts.iter_mut().map(through_topic))), join_all(native));
+        let (by_topic, by_replication) = tokio::join!(
+            tokio::time::timeout(limit, try_join_all(self.lookouts.iter_mut().map(through_topic))),
+            join_all(native)
+        );
         let Ok(by_topic) = by_topic else { return Ok(false) };
         match by_replication.into_iter().collect::<Result<()>>().and(by_topic) {
             Err(fault) if fault.recovery == Recovery::Retry => Ok(false),
@@ -208,7 +230,9 @@ async fn applies_through(subject: Subject<'_>, carrier: &Carrier, offset: u64) -
     let (broker, name) = (BrokerClient::new(subject.config, &carrier.hop.from), subscription_name(&carrier.hop.name));
     loop {
         let status = broker.subscription(&name, Some(offset)).await?;
-        if status.is_some_and(|status| status.acknowledged >= offset && matches!(status.report, Some(Report::Following { .. }))) {
+        if status.is_some_and(|status| {
+            status.acknowledged >= offset && matches!(status.report, Some(Report::Following { .. }))
+        }) {
             return Ok(());
         }
         tokio::time::sleep(Duration::from_millis(1)).await;

@@ -15,10 +15,7 @@ use super::{
     sites::Standing,
     state::{Claim, Phase, TableState},
 };
-use crate::{
-    apply::Failure,
-    target::{cascading_keys, checksum::are_equal},
-};
+use crate::{apply::Failure, target::cascading_keys, verify::are_equal};
 
 const NAMES_SHOWN_MAX: usize = 20;
 

@@ -58,7 +58,7 @@ pub async fn examine(config: &Config, sync: &Hop, target: &mut Connection, probl
             TargetTable::new(ours.schema(&table), mapping, (&theirs, &[]), [].into_iter(), &target.server)?;
             if !has_begun && !sync.overwrite && admission::has_rows(target, &there).await? {
                 let columns: Vec<_> = ours.columns.iter().filter(|column| !is_excluded(&column.name)).collect();
-                if !target::checksum::are_equal((&mut source, &table), (target, &there), &columns).await? {
+                if !crate::verify::are_equal((&mut source, &table), (target, &there), &columns).await? {
                     occupied.push(there);
                 }
             }

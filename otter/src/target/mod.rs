@@ -1,7 +1,6 @@
 //! The server that a sync writes to, and what its tables are like.
 
 pub mod brief;
-pub mod checksum;
 pub mod ddl;
 pub mod marks;
 mod table;

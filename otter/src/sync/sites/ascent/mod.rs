@@ -35,7 +35,7 @@ use super::{
     Watch,
     conflicts::Log,
     descent::check_capture,
-    judge::Round,
+    judge::{Round, Verdict},
     preflight,
     site_table::SiteTable,
     unseen::RowId,
