@@ -17,6 +17,7 @@ mod reshards;
 mod sites;
 mod sources;
 mod status;
+mod streams;
 mod subscriptions;
 mod syncs;
 mod tail;

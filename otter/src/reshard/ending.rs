@@ -209,7 +209,7 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
     }
     subject.dismiss_lookouts(&job).await?;
     for shard in job.newcomers().filter(|_| subject.has_stream()) {
-        subject.unsubscribe(&shard.server, &subject.merge_name(shard)).await?;
+        subject.unsubscribe(&shard.server, &erosa::merge_subscription(name, shard)).await?;
     }
     for shard in job.to.iter().filter(|shard| !job.is_doubling && shards.contains(shard)) {
         if job.bare.contains(shard) {

@@ -50,12 +50,6 @@ impl Subject<'_> {
         }
         Ok(())
     }
-
-    /// The subscription by which erosa reads a shard for the cluster's stream.
-    pub fn merge_name(&self, shard: &Shard) -> String {
-        let database = shard.database.iter().map(|name| format!(".{:08x}", crc32fast::hash(name.as_bytes())));
-        format!("merge.{}.{}{}", self.name, shard.server, database.collect::<String>())
-    }
 }
 
 impl Lookout {
@@ -128,7 +122,8 @@ impl<'a> Switch<'a> {
             }
         }
         for shard in job.newcomers().filter(|_| subject.has_stream() && drains) {
-            let (broker, name) = (BrokerClient::new(subject.config, &shard.server), subject.merge_name(shard));
+            let (broker, name) =
+                (BrokerClient::new(subject.config, &shard.server), erosa::merge_subscription(subject.name, shard));
             if broker.subscription(&name, None).await?.is_none() {
                 let mut link = broker.consume(&name).await?;
                 link.receive().await?;
