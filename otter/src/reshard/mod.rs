@@ -141,6 +141,17 @@ impl<'a> Subject<'a> {
         Err(Fault::reconfigure(error, "take it out of `exclude_columns`, and restart erosa"))
     }
 
+    /// A sync that keeps the cluster as a view passes its guards, so it rests during a job. After the switch it has new
+    /// hops, which are not paused.
+    async fn command_feeders(&self, command: cdc_link::Command) -> Result<()> {
+        for name in self.config.syncs.keys() {
+            if self.config.hops(name)?[0].to == self.name {
+                crate::commands::command(self.config, name, command.clone()).await?;
+            }
+        }
+        Ok(())
+    }
+
     fn link(&self) -> String {
         cdc_shard::housekeeping_link(self.name)
     }

@@ -17,7 +17,10 @@ mod share;
 mod sites;
 mod state;
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
 
 pub use admission::exclusion;
 use cdc_change::Cursor;
@@ -33,6 +36,9 @@ pub use sites::{Note, conflicts, preflight, realign};
 use crate::{apply::Failure, subscription_name, target};
 
 pub type BrokerLink = Link<ToConsumer, FromConsumer>;
+
+const CLASH_WAIT: Duration = Duration::from_millis(200);
+const CLASHES_MAX: u32 = 10;
 
 /// How to apply the stretch of the topic in which a group has failed.
 #[derive(Clone, Copy, Default)]
@@ -53,6 +59,8 @@ struct Supervisor {
     /// Outlives the sessions of an upward hop, as it may have read much.
     watch: Option<Watch>,
     copied: Arc<AtomicU64>,
+    /// The offset of the change at which a reshard's hop has failed, and how often it has since.
+    clashes: (Option<u64>, u32),
 }
 
 /// Runs until its settings turn out to be wrong. A sync that stops at its data waits for an operator instead, but a
@@ -68,6 +76,7 @@ pub async fn run_hop(config: Config, hop: Hop, copied: Arc<AtomicU64>) -> Result
         has_run: false,
         watch: None,
         copied,
+        clashes: (None, 0),
     };
     let mut retries = Retries::default();
     loop {
@@ -116,6 +125,13 @@ impl Supervisor {
                 Err(fault)
             }
             _ if !is_known => Ok(()),
+            // A row that a client has moved between shards clashes with itself, until another hop has deleted it.
+            _ if self.hop.is_move && offset.is_some() && group_end.is_some() => {
+                self.clashes = (offset, if self.clashes.0 == offset { self.clashes.1 + 1 } else { 0 });
+                tokio::time::sleep(CLASH_WAIT).await;
+                let fix = "make the two rows differ or remove one, and run it again; or cancel the job";
+                if self.clashes.1 < CLASHES_MAX { Ok(()) } else { Err(Fault::stop(fault.error, fix)) }
+            }
             _ if self.hop.is_move || fault == retired() => Err(fault),
             Recovery::Reconfigure if !self.has_run => {
                 link.close_with(&FromConsumer::Progress(None, Report::Stopped { fault: fault.clone(), offset })).await;
