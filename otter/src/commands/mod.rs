@@ -11,7 +11,7 @@ use cdc_config::Config;
 use cdc_link::{Command as Order, Recopy};
 use cdc_program::{Fault, Result, until_signal};
 use clap::Subcommand;
-pub use control::{command, wait, wait_for_hops};
+pub use control::{wait, wait_for_hops};
 
 use crate::{reshard, sync};
 

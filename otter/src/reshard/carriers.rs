@@ -151,7 +151,7 @@ impl<'a> Carriers<'a> {
             }
             return Ok(Self { subject, all });
         }
-        let moves = moves(subject, job);
+        let moves = if subject.feeders().is_empty() { moves(subject, job) } else { Vec::new() };
         let connections = (CONNECTIONS / moves.len().max(1)).clamp(1, 4);
         for (number, (giver, taker, slice)) in moves.into_iter().enumerate() {
             let name = format!("{}.{:x}.{number}", subject.name, job.id);

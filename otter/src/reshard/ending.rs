@@ -241,7 +241,6 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         }
         cleaner.claim.execute("DO 0").await?;
     }
-    subject.command_feeders(cdc_link::Command::Resume).await?;
     let previous = job.previous.as_deref();
     subject
         .change(|state| {

@@ -25,7 +25,7 @@ mod survey;
 mod switch;
 
 use cdc_change::TableName;
-use cdc_config::{Cluster, Config};
+use cdc_config::{Cluster, Config, Hop};
 use cdc_mysql::{Connection, list_tables};
 use cdc_program::{Fault, Result, until_signal};
 use cdc_shard::Shard;
@@ -141,15 +141,15 @@ impl<'a> Subject<'a> {
         Err(Fault::reconfigure(error, "take it out of `exclude_columns`, and restart erosa"))
     }
 
-    /// A sync that keeps the cluster as a view passes its guards, so it rests during a job. After the switch it has new
-    /// hops, which are not paused.
-    async fn command_feeders(&self, command: cdc_link::Command) -> Result<()> {
-        for name in self.config.syncs.keys() {
-            if self.config.hops(name)?[0].to == self.name {
-                crate::commands::command(self.config, name, command.clone()).await?;
-            }
-        }
-        Ok(())
+    /// The syncs that keep the cluster as a view. They copy it anew for a new map, so its reshard moves no row.
+    fn feeders(&self) -> Vec<Hop> {
+        self.config
+            .syncs
+            .keys()
+            .flat_map(|name| self.config.hops(name))
+            .flatten()
+            .filter(|hop| hop.to == self.name)
+            .collect()
     }
 
     fn link(&self) -> String {

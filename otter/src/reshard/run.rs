@@ -368,7 +368,6 @@ impl Runner<'_> {
 
 /// Gives the new shards their tables, and every shard its guards, by which it owns what the old map says.
 async fn prepare(subject: Subject<'_>, job: &Job, carriers: &Carriers<'_>) -> Result<()> {
-    subject.command_feeders(cdc_link::Command::Pause).await?;
     for carrier in &carriers.all {
         match &carrier.native {
             None if carrier.hop.is_move => subject.copy_schema(&carrier.giver, &carrier.taker).await?,

@@ -14,7 +14,7 @@ use super::{
     list, numbering, replication,
     schema::key_position,
 };
-use crate::sync::preflight;
+use crate::sync::{self, preflight};
 
 /// In place of a new shard's index: a row that an unfinished job has left, one on the wrong shard, and one whose id
 /// does not carry its key's bits.
@@ -44,6 +44,17 @@ pub fn in_any(places: &[Place], number: &str) -> String {
 pub fn number_sql(key: &ShardKey, schema: &TableSchema) -> Result<String> {
     let column = &schema.columns[key_position(key, schema)?];
     Ok(key.number_sql(&column.kind, &quote(&column.name)))
+}
+
+/// A table of a view that no sync fills would be neither moved nor copied anew.
+async fn check_fed(subject: Subject<'_>, job: &Job, connection: &mut Connection, name: &TableName) -> Result<()> {
+    let hops: Vec<_> =
+        subject.feeders().iter().flat_map(|hop| subject.cluster.split(hop, &job.from)).map(|hop| hop.name).collect();
+    if hops.is_empty() || sync::writers_of(connection, name).await?.iter().any(|writer| hops.contains(writer)) {
+        return Ok(());
+    }
+    let error = format!("cluster `{}` is a sync's view, and no sync has filled {name}", subject.name);
+    Err(Fault::stop(error, "wait for the sync's copy, or give that table a cluster of its own"))
 }
 
 impl Survey {
@@ -109,6 +120,9 @@ impl Survey {
             let schema = table.schema(name);
             let check = async {
                 subject.check_table(connection, name, &table, !job.is_doubling).await?;
+                if is_old && !job.is_doubling {
+                    check_fed(subject, job, connection, name).await?;
+                }
                 let spread = subject.cluster.layout.spread(&name.table);
                 if let (Some(Spread::ByKey(key)), Some(counter)) =
                     (spread, table.auto_increment_column().map(|column| &table.columns[column]))

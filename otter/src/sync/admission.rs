@@ -13,9 +13,13 @@ use cdc_program::{Fault, Recovery, Result};
 use super::{
     session::Session,
     sites::Standing,
-    state::{Claim, Phase, TableState},
+    state::{Claim, Phase, TableState, json},
 };
-use crate::{apply::Failure, target::cascading_keys, verify::are_equal};
+use crate::{
+    apply::Failure,
+    target::{cascading_keys, marks},
+    verify::are_equal,
+};
 
 const NAMES_SHOWN_MAX: usize = 20;
 
@@ -31,6 +35,20 @@ pub fn exclusion<'a>(
 pub async fn has_rows(connection: &mut Connection, name: &TableName) -> Result<bool> {
     let exists = connection.create_table_sql(name).await?.is_some();
     Ok(exists && connection.first::<u8>(format!("SELECT 1 FROM {} LIMIT 1", quote_table(name))).await?.is_some())
+}
+
+/// The links that have a claim on a table of this server, apart from those of reshards.
+pub async fn writers_of(connection: &mut Connection, target: &TableName) -> Result<Vec<String>> {
+    let has_claim = |(link, entry): &(String, String)| {
+        let claims = |table: TableState| table.target == *target && table.claim != Claim::None;
+        !cdc_shard::is_housekeeping(link) && serde_json::from_str(entry).is_ok_and(claims)
+    };
+    Ok(marks::entries_with(connection, &json(target))
+        .await?
+        .into_iter()
+        .filter(has_claim)
+        .map(|(link, _)| link)
+        .collect())
 }
 
 pub fn holds_other_rows(targets: &[TableName], sync: &str) -> Fault {
@@ -77,15 +95,11 @@ impl Session<'_> {
 
     /// Refuses a target that another sync writes to. Of two that save their claims and then ask, one at least is refused.
     pub(super) async fn check_sole_writer(&mut self, target: &TableName) -> Result<()> {
-        let named = serde_json::to_string(target).expect("it is plain data");
-        for (other, entry) in self.marks.others_with(&mut self.connection, &named).await? {
-            let has_claim = serde_json::from_str::<TableState>(&entry)
-                .is_ok_and(|table| table.target == *target && table.claim != Claim::None);
+        for other in
+            writers_of(&mut self.connection, target).await?.into_iter().filter(|other| *other != self.sync.name)
+        {
             let mut hops = self.config.syncs.keys().flat_map(|name| self.config.hops(name)).flatten();
-            if has_claim
-                && !cdc_shard::is_housekeeping(&other)
-                && (hops.any(|hop| hop.name == other) || !self.sync.overwrite)
-            {
+            if hops.any(|hop| hop.name == other) || !self.sync.overwrite {
                 let remedy =
                     if self.sync.sites.is_empty() { "give one of them a `rename`" } else { "sync other tables" };
                 return Err(Fault::stop(

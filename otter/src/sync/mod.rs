@@ -22,7 +22,7 @@ use std::{
     time::Duration,
 };
 
-pub use admission::exclusion;
+pub use admission::{exclusion, writers_of};
 use cdc_change::Cursor;
 use cdc_config::{Config, Hop, Role};
 use cdc_link::{BrokerClient, Controls, Frame, FromConsumer, Link, Report, ToConsumer};

@@ -69,9 +69,19 @@ pub async fn ensure_tables(connection: &mut Connection, tables: &[(&str, &str)])
     Ok(())
 }
 
+async fn has_state(connection: &mut Connection) -> Result<bool> {
+    Ok(connection.create_table_sql(&TableName::new(DATABASE, "state")).await?.is_some())
+}
+
+/// The entries of any link's state that hold `part`, each with its link.
+pub async fn entries_with(connection: &mut Connection, part: &str) -> Result<Vec<(String, String)>> {
+    let sql = format!("SELECT link, value FROM {DATABASE}.state WHERE INSTR(value, {})", quote_text(part));
+    if has_state(connection).await? { connection.rows(sql).await } else { Ok(Vec::new()) }
+}
+
 /// An entry of any link's state, if the server has it.
 pub async fn peek_state(connection: &mut Connection, link: &str, name: &str) -> Result<Option<String>> {
-    if connection.create_table_sql(&TableName::new(DATABASE, "state")).await?.is_none() {
+    if !has_state(connection).await? {
         return Ok(None);
     }
     let (link, name) = (quote_text(link), quote_text(name));
@@ -206,14 +216,6 @@ impl Marks {
 
     pub async fn load_state(&self, connection: &mut Connection) -> Result<Vec<(String, String)>> {
         connection.rows(format!("SELECT name, value FROM {DATABASE}.state WHERE link = {}", self.link)).await
-    }
-
-    /// The other links with an entry that holds `part`, each with that entry.
-    pub async fn others_with(&self, connection: &mut Connection, part: &str) -> Result<Vec<(String, String)>> {
-        let (link, part) = (&self.link, quote_text(part));
-        connection
-            .rows(format!("SELECT link, value FROM {DATABASE}.state WHERE link <> {link} AND INSTR(value, {part})"))
-            .await
     }
 
     /// `None` deletes the entry.

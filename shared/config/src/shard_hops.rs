@@ -32,16 +32,15 @@ impl Cluster {
         map.standbys.iter().filter(|_| map.seeded).map(hop).collect()
     }
 
-    /// Splits a hop to this cluster into one for each shard. A reshard gives them new names, so that they copy anew.
+    /// Splits a hop to this cluster into one for each shard. A new map gives them new names, so that they copy anew.
     pub fn split(&self, hop: &Hop, map: &ShardMap) -> Vec<Hop> {
-        let list = crc32fast::hash(map.shards.iter().map(|shard| format!("{shard} ")).collect::<String>().as_bytes());
         let to_shard = |(index, shard): (usize, &Shard)| {
             let mut part = hop.clone();
-            (part.name, part.to) = (format!("{}.{list:08x}.{index}", hop.name), shard.server.clone());
+            (part.name, part.to) = (format!("{}.v{}.{index}", hop.name, map.version), shard.server.clone());
             part.label = format!("{hop} to {shard}");
             part.slice = Some(self.slice(shard.place_in(&map.shards).into_iter().collect(), true));
             part.settings.rename = part.settings.rename.into_database(self.database_of(shard));
-            part.settings.overwrite |= map.shards != self.first_map().shards;
+            part.settings.overwrite |= map.version > 1;
             part
         };
         map.shards.iter().enumerate().map(to_shard).collect()
