@@ -4,9 +4,12 @@ use std::{collections::VecDeque, str::FromStr, sync::Arc};
 
 use cdc_change::{Batch, Cursor, Entry};
 use cdc_program::{Fault, Recovery, Result};
+use tokio::task::JoinHandle;
 
 use super::Log;
 use crate::backend::{Hint, Wanted};
+
+type Fetched = (Vec<Batch>, Option<Hint>);
 
 /// A place in a topic, as a user names it.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -114,7 +117,7 @@ impl Log {
     }
 
     /// Some durable batches, of which the first holds `offset`.
-    async fn read(&self, offset: u64, hint: Option<Hint>) -> Result<(Vec<Batch>, Option<Hint>)> {
+    async fn read(&self, offset: u64, hint: Option<Hint>) -> Result<Fetched> {
         let bounds = || {
             let summary = self.summary();
             let after = summary.segments.partition_point(|segment| segment.start.offset <= offset);
@@ -146,12 +149,13 @@ pub struct Reader {
     log: Arc<Log>,
     at: Cursor,
     ahead: VecDeque<Batch>,
-    hint: Option<Hint>,
+    /// The read of what follows `ahead`, so that the disk or NATS works while the reader does.
+    fetching: Option<JoinHandle<Result<Fetched>>>,
 }
 
 impl Reader {
     pub fn new(log: &Arc<Log>, from: Cursor) -> Self {
-        Self { log: log.clone(), at: from, ahead: VecDeque::new(), hint: None }
+        Self { log: log.clone(), at: from, ahead: VecDeque::new(), fetching: None }
     }
 
     /// The first offset that it has not given.
@@ -172,9 +176,7 @@ impl Reader {
     /// The batch that holds the next offset. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Batch> {
         if self.ahead.is_empty() {
-            self.ready().await;
-            let (batches, hint) = self.log.read(self.at.offset, self.hint).await?;
-            (self.ahead, self.hint) = (batches.into(), hint);
+            self.fetch().await?;
         }
         let header = *self.ahead[0].header();
         if header.start.offset > self.at.offset || header.cursor_at(self.at.offset) != self.at {
@@ -183,5 +185,25 @@ impl Reader {
         }
         self.at = header.end();
         Ok(self.ahead.pop_front().expect("a read gives at least one"))
+    }
+
+    async fn fetch(&mut self) -> Result<()> {
+        self.ready().await;
+        let early = match &mut self.fetching {
+            Some(fetching) => fetching.await.ok().and_then(Result::ok),
+            None => None,
+        };
+        self.fetching = None;
+        let (batches, hint) = match early {
+            Some(fetched) => fetched,
+            // A read that failed early may succeed by now.
+            None => self.log.read(self.at.offset, None).await?,
+        };
+        let (log, next) = (self.log.clone(), batches.last().expect("a read gives at least one").header().end().offset);
+        if next < log.end().offset && log.recent_holding(next).is_none() {
+            self.fetching = Some(tokio::spawn(async move { log.read(next, hint).await }));
+        }
+        self.ahead = batches.into();
+        Ok(())
     }
 }

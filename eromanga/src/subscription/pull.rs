@@ -27,6 +27,7 @@ impl Subscription {
         body.pop_if(|last| *last == b',');
         let token = serde_json::json!(token.map(|token| token.to_string()));
         body.extend_from_slice(format!("],\"ack\":{token}}}").as_bytes());
+        body.shrink_to_fit();
         Ok(body)
     }
 

@@ -24,8 +24,8 @@ const SETTINGS_KEY: &str = "subscription/1/";
 const CURSOR_KEY: &str = "cursor/1/";
 const SUBSCRIPTIONS_MAX: usize = 10_000;
 /// The pages of all subscriptions share this much, within the bounds below.
-const ALL_PAGES_BYTES: usize = 16 << 20;
-const PAGE_BYTES: (usize, usize) = (256 << 10, 8 << 20);
+const ALL_PAGES_BYTES: usize = 12 << 20;
+const PAGE_BYTES: (usize, usize) = (256 << 10, 2 << 20);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Definition {

@@ -88,6 +88,7 @@ impl Tap {
                 Err(fault) => return Err(fault),
             }
         }
+        feed.renderer.shrink();
         self.kept = Some((feed, stored.clone()));
         Ok(read)
     }

@@ -10,8 +10,7 @@ use cdc_change::{Cursor, Damage, Header};
 
 use crate::Route;
 
-/// Memory past this is given back once batches no longer need it.
-const SPARE_BYTES: usize = 64 << 10;
+const SPARE_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Limit {
@@ -108,14 +107,25 @@ impl Backlog {
         }
     }
 
-    pub fn forget_taken(&mut self) {
-        let used = self.text.len();
-        self.taken = self.cursor();
-        self.text.drain(..self.text_taken);
-        if self.text.capacity() > 4 * used.max(SPARE_BYTES) {
-            self.text.shrink_to(SPARE_BYTES);
+    /// Gets ready for the events of a batch of this size.
+    pub fn make_room(&mut self, batch_bytes: usize) {
+        self.forget_taken();
+        self.text.shrink_to(SPARE_BYTES_MAX);
+        self.text.reserve((batch_bytes * 3).min(SPARE_BYTES_MAX / 2));
+    }
+
+    pub fn shrink(&mut self) {
+        // Moving the rest for every small page would cost more than writing it did.
+        if self.text_taken >= self.text.len() / 4 {
+            self.forget_taken();
             self.events.shrink_to_fit();
         }
+        self.text.shrink_to_fit();
+    }
+
+    fn forget_taken(&mut self) {
+        self.taken = self.cursor();
+        self.text.drain(..self.text_taken);
         self.events.iter_mut().for_each(|event| event.text_end -= self.text_taken);
         self.text_taken = 0;
     }

@@ -43,7 +43,7 @@ impl Renderer {
 
     /// Reads the topic's next batch.
     pub fn feed(&mut self, batch: &Batch) -> Result<(), Damage> {
-        self.backlog.forget_taken();
+        self.backlog.make_room(batch.bytes().len());
         self.walk.walk(batch, &mut self.backlog)?;
         self.backlog.scanned = batch.header().end();
         Ok(())
@@ -58,6 +58,11 @@ impl Renderer {
     #[inline]
     pub fn next_event(&mut self) -> Option<Event<'_>> {
         self.backlog.next_event()
+    }
+
+    /// Gives back the memory of what was taken, for a reader that is one of many.
+    pub fn shrink(&mut self) {
+        self.backlog.shrink();
     }
 
     /// Where a reader that has all that was taken goes on.

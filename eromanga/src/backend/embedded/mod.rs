@@ -18,9 +18,15 @@ use cdc_program::{Fault, Result};
 use files::{disk_fault, write_error};
 use rustix::fs::{FallocateFlags, fallocate};
 use segment::{ReadError, Scan};
-use tokio::task::{block_in_place, spawn_blocking};
+use tokio::{
+    sync::Semaphore,
+    task::{block_in_place, spawn_blocking},
+};
 
 use super::{Backend, Hint, LogName, Opened, READ_AHEAD_BYTES, RESERVE_BYTES, ReadLog, Wanted, WriteError};
+
+/// Each takes a thread, and the allocator keeps a heap for each thread.
+const READS_AT_ONCE: usize = 2;
 
 pub struct Embedded {
     folder: PathBuf,
@@ -74,7 +80,8 @@ struct Segments(PathBuf);
 #[async_trait]
 impl ReadLog for Segments {
     async fn read(&self, wanted: Wanted, hint: Option<Hint>) -> Result<(Vec<Batch>, Option<Hint>)> {
-        let folder = self.0.clone();
+        static READS: Semaphore = Semaphore::const_new(READS_AT_ONCE);
+        let (folder, _turn) = (self.0.clone(), READS.acquire().await);
         spawn_blocking(move || read(&folder, wanted, hint)).await.expect("it does not panic")
     }
 }

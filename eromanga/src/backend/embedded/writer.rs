@@ -148,7 +148,8 @@ impl WriteLog for Writer {
     async fn append(&mut self, batches: &[Batch], durability: Durability) -> Result<usize, WriteError> {
         // On a full disk, the debris is in the way of the records.
         let mut write = || self.write(batches, durability).inspect_err(|_| drop(self.clear_debris()));
-        block_in_place(&mut write).map(|()| batches.len()).map_err(write_error(&self.folder))
+        let written = if durability == Durability::Synced { block_in_place(write) } else { write() };
+        written.map(|()| batches.len()).map_err(write_error(&self.folder))
     }
 
     async fn begin_segment(&mut self, offset: u64, checkpoint: Vec<u8>) -> Result<(), WriteError> {
