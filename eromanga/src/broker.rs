@@ -11,6 +11,7 @@ use cdc_program::Result;
 use crate::{
     access::Access,
     backend::{LogName, Storage},
+    cluster::Nats,
     log::{Log, Place},
     push,
     records::Records,
@@ -27,7 +28,7 @@ pub struct Broker {
     pub config: Arc<Config>,
     pub access: Access,
     pub term: Term,
-    pub nats: Option<async_nats::Client>,
+    pub nats: Option<Nats>,
     pub topics: BTreeMap<String, Arc<Topic>>,
     pub roster: Arc<Roster>,
     subscriptions: Mutex<BTreeMap<String, Arc<Subscription>>>,
@@ -37,7 +38,7 @@ impl Broker {
     pub async fn open(
         config: &Arc<Config>,
         storage: &Arc<Storage>,
-        nats: Option<async_nats::Client>,
+        nats: Option<Nats>,
         term: Term,
     ) -> Result<Arc<Self>> {
         let records = Records::open(storage).await?;
@@ -57,7 +58,11 @@ impl Broker {
         let broker = Arc::new(Self { config: config.clone(), access, term, nats, topics, roster, subscriptions });
         for (name, stored) in broker.roster.load()? {
             match broker.topics.get(&stored.definition.topic) {
-                Some(topic) => drop(broker.add(Subscription::new(name, stored, topic, &broker.roster)?)),
+                Some(topic) => {
+                    let subscription = Subscription::new(name, stored, topic, &broker.roster)?;
+                    subscription.reopen_lost_snapshot().await?;
+                    broker.add(subscription);
+                }
                 None => tracing::warn!("subscription `{name}` waits for its topic `{}`", stored.definition.topic),
             }
         }

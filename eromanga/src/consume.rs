@@ -6,7 +6,10 @@ use cdc_link::{Frame, FromConsumer, Link, ToConsumer};
 use cdc_program::Result;
 use futures_util::future::Either;
 
-use crate::{log::Reader, subscription::Subscription};
+use crate::{
+    log::{Place, Reader},
+    subscription::Subscription,
+};
 
 type ConsumerLink = Link<FromConsumer, ToConsumer>;
 
@@ -34,8 +37,11 @@ async fn exchange(subscription: &Arc<Subscription>, link: &mut ConsumerLink) -> 
         };
         match frame {
             Ok(Frame::Message(start @ (FromConsumer::Start(_) | FromConsumer::StartAtEarliest))) => {
-                let from = if let FromConsumer::Start(from) = start { from } else { Some(log.summary().start()) };
-                let from = subscription.start_link(from).await?;
+                let place = match start {
+                    FromConsumer::Start(from) => from.map_or(Place::Latest, Place::Cursor),
+                    _ => Place::Earliest,
+                };
+                let from = subscription.start_link(place).await?;
                 link.send(&ToConsumer::Started(from));
                 let (mut reader, sender) = (Reader::new(log, from), link.batch_sender());
                 sending.set(Either::Right(async move {

@@ -108,8 +108,9 @@ async fn make_room(broker: &Broker) -> Result<bool> {
     let mut has_deleted = false;
     for topic in broker.topics.values() {
         let is_one_segment = topic.log.summary().segments.len() == 1;
+        // If even the reserve has no room for one of these, the hold says so.
+        let _ = topic.log.clear_debris().await;
         if is_one_segment && needs(broker, topic).iter().all(|(_, need)| need.from >= topic.log.end().offset) {
-            // If even the reserve has no room for this, the hold says so.
             let _ = topic.log.close_segment().await;
         }
         has_deleted |= trim(broker, topic, i64::MIN, true).await?;

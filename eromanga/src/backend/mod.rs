@@ -94,7 +94,7 @@ pub trait WriteLog: Send {
     /// Stores a [`Summary`] that ends at `offset`. After a failure, nothing is appended until a call succeeds.
     async fn begin_segment(&mut self, offset: u64, checkpoint: Vec<u8>) -> Result<(), WriteError>;
 
-    /// Deletes all before the segment that starts at `offset`.
+    /// Deletes all before the segment that was last begun at `offset`.
     async fn trim(&mut self, offset: u64) -> Result<()>;
 
     /// Fails if someone else has opened the log since.

@@ -8,13 +8,16 @@ mod tunnel;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, RequestErrorKind, ServerAddr, Subscriber};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, RequestErrorKind, ServerAddr, Subscriber};
 use cdc_config::Config;
 use cdc_program::{Fault, Result, Retries};
 use futures_util::StreamExt;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::broadcast,
+    time::{Instant, sleep, timeout},
+};
 pub use tunnel::Relay;
 
 use crate::{
@@ -31,7 +34,15 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 const ABSENCE_MAX: Duration = Duration::from_secs(1);
 /// For an owner that NATS still takes to be there: one that is frozen, or whose machine is lost.
 const SILENCE_MAX: Duration = Duration::from_secs(5);
+const COMPLAINTS_KEPT: usize = 256;
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Nats {
+    pub client: Client,
+    /// NATS reports a publish that it denies only to the connection as a whole.
+    pub complaints: broadcast::Sender<String>,
+}
 
 /// The owner's answer.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -44,9 +55,9 @@ struct Owner {
 /// Stands by or owns, by turns, until a fault comes that time cannot mend.
 pub async fn take_part(config: &Arc<Config>, door: &Arc<Door>) -> Result<()> {
     let mut retries = Retries::default();
-    let client = loop {
+    let nats = loop {
         match connect(&config.broker).await {
-            Ok(client) => break client,
+            Ok(nats) => break nats,
             Err(fault) => {
                 door.set(Role::Vacant(fault.clone()));
                 retries.after(fault).await?;
@@ -56,10 +67,10 @@ pub async fn take_part(config: &Arc<Config>, door: &Arc<Door>) -> Result<()> {
     let (subject, has_tokens) =
         (format!("_cdc.{}.owner", config.broker.nats_prefix), Access::new(&config.broker).has_tokens());
     loop {
-        stand_by(&client, &subject, has_tokens, door).await?;
+        stand_by(&nats.client, &subject, has_tokens, door).await?;
         let (term, us) =
             (Term::default(), Owner { door_subject: format!("{subject}.{:x}", fastrand::u64(..)), has_tokens });
-        let Err(fault) = own(config, &client, &subject, us, &term, door).await;
+        let Err(fault) = own(config, &nats, &subject, us, &term, door).await;
         term.end(fault.clone());
         door.set(Role::Vacant(fault.clone()));
         retries.after(fault).await?;
@@ -109,17 +120,18 @@ async fn stand_by(client: &Client, subject: &str, has_tokens: bool, door: &Door)
 
 async fn own(
     config: &Arc<Config>,
-    client: &Client,
+    nats: &Nats,
     subject: &str,
     us: Owner,
     term: &Term,
     door: &Arc<Door>,
 ) -> Result<Infallible> {
+    let client = &nats.client;
     let subscribe = async |subject: String| client.subscribe(subject).await.map_err(unreachable);
     term.spawn(tunnel::accept(client.clone(), subscribe(us.door_subject.clone()).await?, door.clone(), term.clone()));
     term.spawn(answer(client.clone(), subscribe(subject.to_owned()).await?, us));
     let storage = Storage::new(JetStream::new(client, &config.broker, term).await?).await?;
-    door.set(Role::owner(Broker::open(config, &storage, Some(client.clone()), term.clone()).await?));
+    door.set(Role::owner(Broker::open(config, &storage, Some(nats.clone()), term.clone()).await?));
     tracing::info!("owning the logs in NATS");
     Err(term.ended().await)
 }
@@ -133,7 +145,7 @@ async fn answer(client: Client, mut questions: Subscriber, us: Owner) {
     }
 }
 
-async fn connect(config: &cdc_config::Broker) -> Result<Client> {
+async fn connect(config: &cdc_config::Broker) -> Result<Nats> {
     cdc_link::use_ring();
     let servers: Result<Vec<ServerAddr>, _> = config.nats.iter().map(|url| url.expose().parse()).collect();
     let servers = servers.map_err(|_| Fault::reconfigure("`nats` holds a URL that cannot be used", "correct it"))?;
@@ -141,6 +153,14 @@ async fn connect(config: &cdc_config::Broker) -> Result<Client> {
         .name("eromanga")
         .ping_interval(ANSWER_WITHIN * 2)
         .reconnect_delay_callback(|tries| if tries > 1 { RECONNECT_AFTER } else { Duration::ZERO });
+    let complaints = broadcast::Sender::new(COMPLAINTS_KEPT);
+    let told = complaints.clone();
+    options = options.event_callback(move |event| {
+        if let Event::ServerError(error) = event {
+            let _no_one_may_listen = told.send(error.to_string());
+        }
+        std::future::ready(())
+    });
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     options = match servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
         Some((user, Some(password))) => options.user_and_password(decode(user), decode(password)),
@@ -151,7 +171,7 @@ async fn connect(config: &cdc_config::Broker) -> Result<Client> {
         cdc_link::certificates(ca)?;
         options = options.add_root_certificates(ca.clone()).require_tls(true);
     }
-    options.connect(servers).await.map_err(|error| match error.kind() {
+    options.connect(servers).await.map(|client| Nats { client, complaints }).map_err(|error| match error.kind() {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => Fault::reconfigure(
             "NATS refuses the broker's sign-in",
             "correct the user and password, or the token, in `nats`",

@@ -46,6 +46,7 @@ pub struct PullQuery {
     max: Option<u64>,
     wait: Option<String>,
     consumer: Option<String>,
+    after: Option<String>,
 }
 
 pub async fn pull(
@@ -76,7 +77,8 @@ pub async fn pull(
         }
         (false, None) => {}
     }
-    let body = subscription.pull(query.consumer.as_deref(), events_max(query.max)?, wait).await?;
+    let after = query.after.as_deref().map(str::parse).transpose()?;
+    let body = subscription.pull(query.consumer.as_deref(), after, events_max(query.max)?, wait).await?;
     Ok(([(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")], body).into_response())
 }
 

@@ -1,6 +1,6 @@
 //! A topic's events with no subscription: the reader keeps its own place, and retention does not wait for it.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     http::{HeaderMap, header},
@@ -18,7 +18,11 @@ use super::{
     sse,
     topics::{find_to_read, patterns},
 };
-use crate::{feed::Feed, log::Place, subscription::Token};
+use crate::{
+    feed::Feed,
+    log::{Log, Place},
+    subscription::Token,
+};
 
 /// Streams JSON lines, or Server-Sent Events, until `count` row events have gone.
 pub async fn events(
@@ -41,7 +45,7 @@ pub async fn events(
         true => Framing::Pages,
         false => Framing::Lines,
     };
-    let tail = Tail { feed, rows_left: query.count.unwrap_or(u64::MAX), framing, begun: false };
+    let tail = Tail { log: topic.log.clone(), feed, rows_left: query.count.unwrap_or(u64::MAX), framing, begun: false };
     let chunks = futures_util::stream::unfold(tail, async |mut tail| Some((tail.next_chunk().await?, tail)));
     if framing == Framing::Events {
         return Ok(sse::respond(chunks));
@@ -59,6 +63,7 @@ enum Framing {
 }
 
 struct Tail {
+    log: Arc<Log>,
     feed: Feed,
     rows_left: u64,
     framing: Framing,
@@ -88,10 +93,10 @@ impl Tail {
     async fn read(&mut self) -> Result<Vec<u8>> {
         let deadline = tokio::time::Instant::now() + sse::KEEP_ALIVE_EVERY;
         loop {
-            let has_more = tokio::time::timeout_at(deadline, self.feed.reader.ready()).await.is_ok();
+            let has_more = tokio::time::timeout_at(deadline, self.log.holds(self.feed.awaits())).await.is_ok();
             if has_more {
                 let batch = self.feed.fetch().await?;
-                self.feed.render(&batch)?;
+                self.feed.render(batch)?;
             }
             let chunk = self.take(tokio::time::Instant::now() >= deadline);
             if !chunk.is_empty() || !has_more {

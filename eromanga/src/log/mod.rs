@@ -154,6 +154,17 @@ impl Log {
         if is_empty { Ok(()) } else { self.begin_segment(&mut tail).await }
     }
 
+    /// If the log is empty, deletes whatever failed appends have left in it.
+    pub async fn clear_debris(&self) -> Result<(), WriteError> {
+        let mut tail = self.tail.lock().await;
+        let Some(empty) = Some(self.summary()).filter(|summary| summary.bytes() == 0).map(|summary| summary.clone())
+        else {
+            return Ok(());
+        };
+        tail.writer.begin_segment(empty.end.offset, empty.encode()).await?;
+        Ok(tail.writer.trim(empty.end.offset).await?)
+    }
+
     /// Deletes the segments before the one that starts at `offset`.
     pub async fn trim(&self, offset: u64) -> Result<()> {
         let mut tail = self.tail.lock().await;

@@ -149,13 +149,15 @@ pub struct Reader {
     log: Arc<Log>,
     at: Cursor,
     ahead: VecDeque<Batch>,
-    /// The read of what follows `ahead`, so that the disk or NATS works while the reader does.
+    hint: Option<Hint>,
+    /// Whether it reads what follows `ahead` at once, so that the disk or NATS works while its caller does.
+    pub reads_early: bool,
     fetching: Option<JoinHandle<Result<Fetched>>>,
 }
 
 impl Reader {
     pub fn new(log: &Arc<Log>, from: Cursor) -> Self {
-        Self { log: log.clone(), at: from, ahead: VecDeque::new(), fetching: None }
+        Self { log: log.clone(), at: from, ahead: VecDeque::new(), hint: None, reads_early: true, fetching: None }
     }
 
     /// The first offset that it has not given.
@@ -166,11 +168,6 @@ impl Reader {
     /// Whether `next` would wait for the publisher.
     pub fn is_at_end(&self) -> bool {
         self.log.end().offset <= self.at.offset
-    }
-
-    /// Waits until it is not at the end.
-    pub async fn ready(&self) {
-        self.log.holds(self.at.offset).await;
     }
 
     /// The batch that holds the next offset. Dropping the future loses nothing.
@@ -188,7 +185,7 @@ impl Reader {
     }
 
     async fn fetch(&mut self) -> Result<()> {
-        self.ready().await;
+        self.log.holds(self.at.offset).await;
         let early = match &mut self.fetching {
             Some(fetching) => fetching.await.ok().and_then(Result::ok),
             None => None,
@@ -197,13 +194,13 @@ impl Reader {
         let (batches, hint) = match early {
             Some(fetched) => fetched,
             // A read that failed early may succeed by now.
-            None => self.log.read(self.at.offset, None).await?,
+            None => self.log.read(self.at.offset, self.hint).await?,
         };
         let (log, next) = (self.log.clone(), batches.last().expect("a read gives at least one").header().end().offset);
-        if next < log.end().offset && log.recent_holding(next).is_none() {
+        if self.reads_early && next < log.end().offset && log.recent_holding(next).is_none() {
             self.fetching = Some(tokio::spawn(async move { log.read(next, hint).await }));
         }
-        self.ahead = batches.into();
+        (self.ahead, self.hint) = (batches.into(), hint);
         Ok(())
     }
 }

@@ -13,11 +13,12 @@ use cdc_format::Event;
 use cdc_program::{Fault, Result};
 use futures_util::StreamExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::sync::broadcast;
 
 use super::{Failure, Sink};
 use crate::{
     broker::Broker,
-    cluster::unreachable,
+    cluster::{Nats, unreachable},
     subscription::{Encoding, Token},
 };
 
@@ -28,6 +29,7 @@ const HEADERS_BYTES_MAX: usize = 128;
 
 pub struct Subjects {
     client: Client,
+    complaints: broadcast::Sender<String>,
     prefix: String,
     patience: Duration,
     last: Option<(Option<Arc<TableName>>, Subject)>,
@@ -38,8 +40,8 @@ pub struct Subjects {
 impl Subjects {
     pub fn new(broker: &Broker, prefix: &str, patience: Duration) -> Result<Self> {
         let lacking = || Fault::reconfigure("this broker has no NATS to publish to", "set `nats` in [broker]");
-        let client = broker.nats.clone().ok_or_else(lacking)?;
-        Ok(Self { client, prefix: prefix.to_owned(), patience, last: None, messages: Vec::new() })
+        let Nats { client, complaints } = broker.nats.clone().ok_or_else(lacking)?;
+        Ok(Self { client, complaints, prefix: prefix.to_owned(), patience, last: None, messages: Vec::new() })
     }
 
     fn subject(&mut self, table: &Option<Arc<TableName>>) -> Subject {
@@ -58,18 +60,23 @@ impl Subjects {
     async fn publish(&self) -> Result<()> {
         let connections = || self.client.statistics().connects.load(Ordering::Relaxed);
         let (before, inbox) = (connections(), self.client.new_inbox());
+        let mut complaints = self.complaints.subscribe();
         let mut echo = self.client.subscribe(inbox.clone()).await.map_err(unreachable)?;
         for (subject, id, payload) in &self.messages {
             let mut headers = HeaderMap::new();
             headers.insert(async_nats::header::NATS_MESSAGE_ID, id.as_str());
             self.client.publish_with_headers(subject.clone(), headers, payload.clone()).await.map_err(unreachable)?;
         }
-        self.client.publish(inbox, Bytes::new()).await.map_err(unreachable)?;
-        echo.next()
-            .await
-            .filter(|_| connections() == before)
-            .map(drop)
-            .ok_or_else(|| unreachable("the connection broke"))
+        // The client reports a complaint from another task, which the second round trip gives time.
+        for _ in 0..2 {
+            self.client.publish(inbox.clone(), Bytes::new()).await.map_err(unreachable)?;
+            echo.next().await.filter(|_| connections() == before).ok_or_else(|| unreachable("the connection broke"))?;
+        }
+        let ours = format!("\"{}.", self.prefix.to_lowercase());
+        let mut heard = std::iter::from_fn(|| (!complaints.is_empty()).then(|| complaints.try_recv())).flatten();
+        heard.find(|complaint| complaint.to_lowercase().contains(&ours)).map_or(Ok(()), |complaint| {
+            Err(Fault::retry(complaint, format!("let the broker's NATS user publish to `{}.>`", self.prefix)))
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cdc_change::{Patterns, SnapshotId};
 use cdc_link::Command;
-use cdc_program::Result;
+use cdc_program::{Recovery, Result};
 
 use super::{Definition, Ledger, Stored, Subscription};
 use crate::{log::Place, term::to_the_end};
@@ -63,7 +63,26 @@ impl Subscription {
         }
         self.update(move |this, stored| {
             if let Some(snapshot) = stored.snapshot.as_mut().filter(|snapshot| snapshot.request.id == id) {
-                snapshot.end.get_or_insert(this.topic.log.end().offset);
+                snapshot.end.get_or_insert(this.topic.log.end());
+            }
+        })
+        .await
+    }
+
+    /// If the topic has lost the end of a snapshot that is yet to be read, erosa must go on with that one.
+    pub async fn reopen_lost_snapshot(self: &Arc<Self>) -> Result<()> {
+        let (end, log) = (
+            self.stored().snapshot_ahead(self.acknowledged().offset).and_then(|snapshot| snapshot.end),
+            &self.topic.log,
+        );
+        let Some(end) = end.filter(|end| end.offset >= log.summary().start().offset) else { return Ok(()) };
+        match log.find(Place::Cursor(end)).await {
+            Err(fault) if fault.recovery == Recovery::Stop => {}
+            found => return found.map(drop),
+        }
+        self.update(|this, stored| {
+            if let Some(snapshot) = &mut stored.snapshot {
+                (snapshot.start, snapshot.end) = (snapshot.start.min(this.topic.log.end().offset), None);
             }
         })
         .await

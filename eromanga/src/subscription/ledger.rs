@@ -1,7 +1,7 @@
 //! The pages that a subscriber has been sent and has not acknowledged.
 //!
-//! The cursor passes a page only when that page and all before it are acknowledged. A reply can be lost on its way,
-//! and the subscriber then acknowledges the next page without having seen this one; it must come again.
+//! The cursor passes a page only when that page and all before it are acknowledged. So a subscriber that works
+//! on several pages at once may finish them in any order.
 
 use std::collections::VecDeque;
 
@@ -51,6 +51,11 @@ impl Ledger {
         self.sent.clear();
     }
 
+    /// Takes back the pages that end after this offset.
+    pub fn rewind_to(&mut self, offset: u64) {
+        self.sent.retain(|page| page.end.offset <= offset);
+    }
+
     /// Notes a page. A stretch with no events for this subscriber has no `due`, and needs no acknowledgement.
     pub fn send(&mut self, end: Cursor, due: Option<Instant>) {
         self.sent.pop_back_if(|last| last.due.is_none() && due.is_none());
@@ -91,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn the_cursor_waits_for_a_page_whose_reply_was_lost() {
+    fn the_cursor_waits_for_the_oldest_page() {
         let mut ledger = Ledger::new(at(0));
         ledger.send(at(10), Some(Instant::now()));
         ledger.send(at(20), Some(Instant::now()));

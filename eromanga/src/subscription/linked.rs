@@ -11,11 +11,11 @@ use crate::{backend::Durability, log::Place};
 
 impl Subscription {
     /// Finds where the otter starts, and keeps the topic from there.
-    pub async fn start_link(&self, from: Option<Cursor>) -> Result<Cursor> {
+    pub async fn start_link(&self, from: Place) -> Result<Cursor> {
         let _editing = self.roster.editing.lock().await;
-        let start = self.topic.log.find(from.map_or(Place::Latest, Place::Cursor)).await?;
+        let start = self.topic.log.find(from).await?;
         // An otter that starts anew needs nothing of what it held.
-        let held = self.progress.borrow().hold.filter(|_| from.is_some());
+        let held = self.progress.borrow().hold.filter(|_| matches!(from, Place::Cursor(_)));
         self.hold(Cursor { offset: held.map_or(start.offset, |held| held.min(start.offset)), ..start }).await?;
         Ok(start)
     }

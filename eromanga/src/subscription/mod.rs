@@ -144,15 +144,19 @@ impl Subscription {
             let (position, stored) = (progress.position(), self.stored());
             if position != before && !stored.is_deleted {
                 self.roster.note_position(&self.name, Some(&position));
-                if let Some(snapshot) = stored.snapshot.as_ref().filter(|snapshot| snapshot.end.is_none()) {
-                    self.topic.snapshots.send_if_modified(|jobs| {
-                        let job = jobs.get_mut(&snapshot.request.id);
-                        job.map(|job| job.acknowledged = position.acknowledged.offset).is_some()
-                    });
-                }
+                self.pace_snapshot(&stored, position.acknowledged.offset);
             }
         });
         outcome.expect("the closure has run")
+    }
+
+    /// Erosa lets a snapshot run only so far ahead of this offset.
+    fn pace_snapshot(&self, stored: &Stored, offset: u64) {
+        if let Some(snapshot) = stored.snapshot.as_ref().filter(|snapshot| snapshot.end.is_none()) {
+            self.topic.snapshots.send_if_modified(|jobs| {
+                jobs.get_mut(&snapshot.request.id).map(|job| job.acknowledged = offset).is_some()
+            });
+        }
     }
 
     /// Keeps the topic's list of unfinished snapshots in step with this subscription.

@@ -1,26 +1,34 @@
 //! Pulling pages of JSON, and acknowledging them.
+//!
+//! A reply can be lost, and its subscriber cannot tell. So that no later event overtakes those, a page goes out only
+//! if all before it are acknowledged, or if the pull shows the token of the one before.
 
 use std::time::Duration;
 
 use cdc_program::{Recovery, Result};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Subscription, Tap, Token, tap::SCAN_MAX};
+use super::{Progress, Subscription, Tap, Token, tap::SCAN_MAX};
 use crate::log::Place;
 
 /// With this many pages out, pulls wait for an acknowledgement or a timeout.
 const PAGES_OUT_MAX: usize = 10_000;
-const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const OPENING: &[u8] = b"{\"events\":[";
 
 impl Subscription {
     /// The body of the answer to a pull. A shared subscription's has a `consumer`.
-    pub async fn pull(&self, consumer: Option<&str>, most: u64, wait: Duration) -> Result<Vec<u8>> {
+    pub async fn pull(
+        &self,
+        consumer: Option<&str>,
+        after: Option<Token>,
+        most: u64,
+        wait: Duration,
+    ) -> Result<Vec<u8>> {
         let (_reader, deadline, mut body) = (self.readers.clone(), Instant::now() + wait, OPENING.to_vec());
         let token = match consumer {
             Some(consumer) => self.fill_share(consumer, &mut body, most, deadline).await?,
             None => match timeout_at(deadline.max(Instant::now() + SCAN_MAX), self.pulling.lock()).await {
-                Ok(mut tap) => self.fill(&mut tap, &mut body, most, deadline).await?,
+                Ok(mut tap) => self.fill(&mut tap, after, &mut body, most, deadline).await?,
                 Err(_) => None,
             },
         };
@@ -31,20 +39,32 @@ impl Subscription {
         Ok(body)
     }
 
-    async fn fill(&self, tap: &mut Tap, body: &mut Vec<u8>, most: u64, deadline: Instant) -> Result<Option<Token>> {
+    async fn fill(
+        &self,
+        tap: &mut Tap,
+        after: Option<Token>,
+        body: &mut Vec<u8>,
+        most: u64,
+        deadline: Instant,
+    ) -> Result<Option<Token>> {
+        let pages_out_max = self.with_progress(|progress| match after {
+            Some(Token::Stretch { epoch, end, .. }) if epoch == progress.epoch => {
+                progress.ledger.rewind_to(end.offset);
+                PAGES_OUT_MAX
+            }
+            _ => 1,
+        });
+        let has_room = |progress: &Progress| progress.ledger.pages_out() < pages_out_max;
         loop {
             let stored = self.current()?;
-            let (start, due, has_room) = self.with_progress(|progress| {
-                let ledger = &mut progress.ledger;
-                if ledger.due().is_some_and(|due| due <= Instant::now()) {
-                    ledger.rewind();
+            let (start, due, may_send) = self.with_progress(|progress| {
+                if progress.ledger.due().is_some_and(|due| due <= Instant::now()) {
+                    progress.ledger.rewind();
                 }
-                (ledger.sent_end(), ledger.due(), ledger.pages_out() < PAGES_OUT_MAX)
+                (progress.ledger.sent_end(), progress.ledger.due(), has_room(progress))
             });
-            let (mut awaits, mut wake_at) = (None, due.map_or(deadline, |due| due.min(deadline)));
-            if !has_room {
-                wake_at = wake_at.min(Instant::now() + LOOK_AGAIN_AFTER);
-            } else if !stored.controls.paused {
+            let mut awaits = None;
+            if may_send && !stored.controls.paused {
                 let read = tap.read(self, &stored, start, most, |event| body.extend_from_slice(event.text)).await?;
                 let due =
                     (read.count > 0).then(|| Instant::now() + Duration::from_millis(stored.definition.ack_timeout_ms));
@@ -64,7 +84,11 @@ impl Subscription {
             if Instant::now() >= deadline {
                 return Ok(None);
             }
-            self.wait(&stored, awaits, wake_at).await;
+            let mut progress = self.progress.subscribe();
+            tokio::select! {
+                () = self.wait(&stored, awaits, due.map_or(deadline, |due| due.min(deadline))) => {}
+                _ = progress.wait_for(has_room), if !may_send => {}
+            }
         }
     }
 

@@ -81,7 +81,7 @@ pub struct Snapshot {
     pub request: SnapshotRequest,
     /// The topic's end when it was asked for, and once it was all published.
     pub start: u64,
-    pub end: Option<u64>,
+    pub end: Option<Cursor>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -112,7 +112,7 @@ impl Stored {
 
     /// The snapshot, if a reader at this offset has not had all of it.
     pub fn snapshot_ahead(&self, offset: u64) -> Option<&Snapshot> {
-        self.snapshot.as_ref().filter(|snapshot| snapshot.end.is_none_or(|end| offset < end))
+        self.snapshot.as_ref().filter(|snapshot| snapshot.end.is_none_or(|end| offset < end.offset))
     }
 }
 

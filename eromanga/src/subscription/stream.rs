@@ -99,6 +99,8 @@ impl Stream {
                 (self.at, awaits) = (read.end, Some(read.awaits));
                 if read.count > 0 {
                     self.events_end = read.events_end;
+                    // Its connection holds a slow reader back, and some acknowledge only now and then.
+                    self.subscription.pace_snapshot(&stored, self.at.offset);
                     return Ok(Some(through(read.end)));
                 }
                 if !self.awaits_acknowledgement() {

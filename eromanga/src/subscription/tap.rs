@@ -62,6 +62,7 @@ impl Tap {
             None => self.open(subscription, stored, from).await?,
         };
         let (deadline, mut room) = (Instant::now() + SCAN_MAX, subscription.roster.page_bytes());
+        feed.limit(room / 2);
         let mut read = Read { count: 0, end: from, events_end: 0, awaits: from.offset };
         loop {
             while read.count < most
@@ -72,14 +73,14 @@ impl Tap {
                 room = room.saturating_sub(event.text.len());
                 each(event);
             }
-            (read.end, read.awaits) = (feed.renderer.cursor(), feed.reader.offset());
-            if read.count == most || room == 0 || feed.reader.is_at_end() || Instant::now() >= deadline {
+            (read.end, read.awaits) = (feed.renderer.cursor(), feed.awaits());
+            if read.count == most || room == 0 || feed.is_at_end() || Instant::now() >= deadline {
                 break;
             }
             let rendered = match feed.fetch().await {
                 // This batch may hold a snapshot that only the new settings know of.
                 Ok(_) if !Arc::ptr_eq(stored, &subscription.stored()) => return Ok(read),
-                fetched => fetched.and_then(|batch| feed.render(&batch)),
+                fetched => fetched.and_then(|batch| feed.render(batch)),
             };
             match rendered {
                 Ok(()) => {}
@@ -104,7 +105,8 @@ impl Tap {
             operations: definition.ops.clone(),
             columns: columns.collect(),
             snapshot: snapshot.map(|snapshot| snapshot.request.id),
-            snapshot_offsets: snapshot.map_or(0..0, |snapshot| snapshot.start..snapshot.end.unwrap_or(u64::MAX)),
+            snapshot_offsets: snapshot
+                .map_or(0..0, |snapshot| snapshot.start..snapshot.end.map_or(u64::MAX, |end| end.offset)),
             is_routed: matches!(self.encoding, Encoding::RoutedArray | Encoding::RoutedLines),
         };
         let lines = matches!(self.encoding, Encoding::Lines | Encoding::RoutedLines);

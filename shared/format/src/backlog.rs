@@ -62,6 +62,7 @@ struct Written {
 pub(crate) struct Backlog {
     text: Vec<u8>,
     text_taken: usize,
+    full_at: usize,
     events: VecDeque<Written>,
     /// The place before the newest event, if its transaction is still open.
     held: Option<Cursor>,
@@ -73,7 +74,15 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     pub fn new(from: Cursor) -> Self {
-        Self { text: Vec::new(), text_taken: 0, events: VecDeque::new(), held: None, scanned: from, taken: from }
+        Self {
+            text: Vec::new(),
+            text_taken: 0,
+            full_at: 0,
+            events: VecDeque::new(),
+            held: None,
+            scanned: from,
+            taken: from,
+        }
     }
 
     /// Runs `write`, and counts what it wrote, if anything, as an event.
@@ -107,11 +116,17 @@ impl Backlog {
         }
     }
 
-    /// Gets ready for the events of a batch of this size.
-    pub fn make_room(&mut self, batch_bytes: usize) {
+    /// Gets ready for the events of a batch of this size, and to be full after `most_bytes` of them.
+    pub fn make_room(&mut self, batch_bytes: usize, most_bytes: usize) {
         self.forget_taken();
+        self.full_at = self.text.len().saturating_add(most_bytes);
         self.text.shrink_to(SPARE_BYTES_MAX);
-        self.text.reserve((batch_bytes * 3).min(SPARE_BYTES_MAX / 2));
+        self.text.reserve((batch_bytes * 3).min(most_bytes.min(SPARE_BYTES_MAX / 2) * 9 / 8));
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.text.len() > self.full_at
     }
 
     pub fn shrink(&mut self) {

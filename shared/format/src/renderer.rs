@@ -1,6 +1,6 @@
 //! Turns batches into one subscriber's events.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
 use cdc_change::{Batch, Cursor, Damage, Entry, Header, Rows, SchemaCache, SnapshotStep, TableName};
 
@@ -43,10 +43,15 @@ impl Renderer {
 
     /// Reads the topic's next batch.
     pub fn feed(&mut self, batch: &Batch) -> Result<(), Damage> {
-        self.backlog.make_room(batch.bytes().len());
-        self.walk.walk(batch, &mut self.backlog)?;
-        self.backlog.scanned = batch.header().end();
-        Ok(())
+        self.feed_some(batch, usize::MAX).map(drop)
+    }
+
+    /// Stops at the first row after it has written `bytes`. It then returns false, and must get the same batch again.
+    pub fn feed_some(&mut self, batch: &Batch, bytes: usize) -> Result<bool, Damage> {
+        self.backlog.make_room(batch.bytes().len(), bytes);
+        let end = self.walk.walk(batch, &mut self.backlog)?.break_value();
+        self.backlog.scanned = end.map_or(batch.header().end(), |offset| batch.header().cursor_at(offset));
+        Ok(end.is_none())
     }
 
     /// Takes the events that are ready, up to `limit`.
@@ -71,9 +76,12 @@ impl Renderer {
     }
 }
 
+/// Breaks with the offset of the row at which the backlog was full.
+type Walked = Result<ControlFlow<u64>, Damage>;
+
 /// Hides the format once a batch, so that nothing is dispatched for each row.
 trait Walk: Send + Sync {
-    fn walk(&mut self, batch: &Batch, backlog: &mut Backlog) -> Result<(), Damage>;
+    fn walk(&mut self, batch: &Batch, backlog: &mut Backlog) -> Walked;
 }
 
 struct Walker<W: Writer> {
@@ -86,19 +94,29 @@ struct Walker<W: Writer> {
 }
 
 impl<W: Writer> Walk for Walker<W> {
-    fn walk(&mut self, batch: &Batch, backlog: &mut Backlog) -> Result<(), Damage> {
-        let header = batch.header();
-        let mut tables = Vec::new();
+    fn walk(&mut self, batch: &Batch, backlog: &mut Backlog) -> Walked {
+        let (header, from) = (batch.header(), backlog.scanned.offset);
+        let (mut tables, mut begun_before) = (Vec::new(), None);
         for entry in batch.entries() {
             let (offset, entry) = entry?;
             match &entry {
                 Entry::Schema(encoded) => {
                     let choose = |schema| self.selection.choose(schema, |schema| self.writer.table(schema));
                     tables.push(self.schemas.get(encoded, choose)?);
+                    continue;
                 }
+                Entry::Begin(transaction) if offset < from => begun_before = Some(*transaction),
+                _ => {}
+            }
+            if offset < from && offset + entry.offsets() <= from {
+                continue;
+            }
+            begun_before.take().inspect(|transaction| self.writer.begin(transaction));
+            let mut flow = ControlFlow::Continue(());
+            match &entry {
                 Entry::Begin(transaction) => self.writer.begin(transaction),
                 Entry::Commit => backlog.release(|text| self.writer.mark_commit(text)),
-                Entry::Rows(rows) => self.rows(header, offset, *rows, &tables, true, backlog)?,
+                Entry::Rows(rows) => flow = self.rows(header, offset, *rows, &tables, true, backlog)?,
                 Entry::Ddl(ddl) if self.selection.wants_ddl(&ddl.effect) => {
                     self.notice(header, offset, Notice::Ddl(ddl), backlog)?;
                 }
@@ -108,7 +126,7 @@ impl<W: Writer> Walk for Walker<W> {
                         self.selection.snapshot_offsets.end = offset;
                     }
                     match step {
-                        SnapshotStep::Rows(rows) => self.rows(header, offset, *rows, &tables, false, backlog)?,
+                        SnapshotStep::Rows(rows) => flow = self.rows(header, offset, *rows, &tables, false, backlog)?,
                         SnapshotStep::TableBegin { table, .. } if self.selection.covers(table) => {
                             self.notice(header, offset, Notice::TableBegin(table), backlog)?;
                         }
@@ -124,10 +142,13 @@ impl<W: Writer> Walk for Walker<W> {
                     }
                 }
                 Entry::Gap(reason) => self.loss(header, offset, "gap", reason, backlog)?,
-                Entry::Ddl(_) | Entry::Snapshot(..) | Entry::Captures(_) | Entry::Mark { .. } => {}
+                Entry::Schema(_) | Entry::Ddl(_) | Entry::Snapshot(..) | Entry::Captures(_) | Entry::Mark { .. } => {}
+            }
+            if flow.is_break() {
+                return Ok(flow);
             }
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
 }
 
@@ -139,9 +160,6 @@ impl<W: Writer> Walker<W> {
         notice: Notice<'_>,
         backlog: &mut Backlog,
     ) -> Result<(), Damage> {
-        if offset < backlog.scanned.offset {
-            return Ok(());
-        }
         let route = self.selection.is_routed.then(|| {
             let table = match notice {
                 Notice::Ddl(ddl) => {
@@ -168,9 +186,6 @@ impl<W: Writer> Walker<W> {
         reason: &str,
         backlog: &mut Backlog,
     ) -> Result<(), Damage> {
-        if offset < backlog.scanned.offset {
-            return Ok(());
-        }
         backlog.add(header, Facts { offset, is_row: false, in_transaction: false, route: None }, |out| {
             self.writer.loss(out, self.style, Loss { offset, time_us: header.time_us, op, reason });
             Ok(())
@@ -185,16 +200,19 @@ impl<W: Writer> Walker<W> {
         tables: &[Arc<Option<Chosen<W::Table>>>],
         in_transaction: bool,
         backlog: &mut Backlog,
-    ) -> Result<(), Damage> {
+    ) -> Walked {
         let table = &**tables.get(rows.schema as usize).ok_or(Damage::Malformed("schema number"))?;
         let Some(table) =
             table.as_ref().filter(|_| !in_transaction || self.selection.wants_change(rows.op, first_offset))
         else {
-            return Ok(());
+            return Ok(ControlFlow::Continue(()));
         };
         let keeps_idle = self.selection.snapshot_offsets.contains(&first_offset);
         for (offset, change) in (first_offset..).zip(rows.changes()) {
             let change = change?;
+            if backlog.is_full() {
+                return Ok(ControlFlow::Break(offset));
+            }
             if offset >= backlog.scanned.offset
                 && let Some(change) = table.narrow(change, keeps_idle, &mut self.scratch)?
             {
@@ -203,6 +221,6 @@ impl<W: Writer> Walker<W> {
                 backlog.add(header, facts, |out| self.writer.row(out, offset, &table.written, change))?;
             }
         }
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     }
 }

@@ -73,7 +73,7 @@ impl Backend for JetStream {
         let state = self.find_or_create(&stream).await?;
         let first = if state.messages == 0 { state.last_seq + 1 } else { state.first_seq };
         let parcels = Arc::new(Parcels { stream, first: first.into(), last: state.last_seq.into() });
-        let mut writer = Writer(parcels.clone());
+        let mut writer = Writer { parcels: parcels.clone(), cut_short: None, checkpoint: None };
         let summary = if state.messages == 0 {
             let summary = Summary::new();
             writer.begin_segment(0, summary.encode()).await?;
@@ -129,7 +129,7 @@ async fn recover(parcels: &Parcels) -> Result<Summary> {
 #[async_trait]
 impl ReadLog for Arc<Parcels> {
     async fn read(&self, wanted: Wanted, hint: Option<Hint>) -> Result<(Vec<Batch>, Option<Hint>)> {
-        let mut walk = match hint {
+        let mut walk = match hint.filter(|(sequence, _)| *sequence >= self.first.load(Ordering::Acquire)) {
             Some((sequence, at_once)) => Walk { sequence, at_once },
             None => {
                 let (sequence, number) = self.search(wanted.offset).await?;
@@ -162,20 +162,30 @@ fn until(mut batches: Vec<Batch>, end: u64) -> Vec<Batch> {
     batches
 }
 
-struct Writer(Arc<Parcels>);
+struct Writer {
+    parcels: Arc<Parcels>,
+    /// The parcel that the stream ends in, and how many of its parts are there. To begin it again on a full stream
+    /// would use up whatever room is made.
+    cut_short: Option<(Bytes, u32)>,
+    /// The offset and the first sequence of the last checkpoint that it wrote.
+    checkpoint: Option<(u64, u64)>,
+}
 
 impl Writer {
-    async fn write(&mut self, kind: u8, offset: u64, mut parcel: Bytes) -> Result<(), WriteError> {
-        let (parcels, part_bytes) = (&self.0, part_bytes(&self.0.stream));
+    /// Returns the parcel's first sequence.
+    async fn write(&mut self, kind: u8, offset: u64, parcel: Bytes) -> Result<u64, WriteError> {
+        let (parcels, part_bytes) = (&self.parcels, part_bytes(&self.parcels.stream));
         let count = parcel.len().div_ceil(part_bytes) as u32;
-        for number in 0..count {
-            let (sequence, bytes) = (parcels.last() + 1, parcel.split_to(part_bytes.min(parcel.len())));
-            let subject = if kind == CHECKPOINT && parcel.is_empty() { CHECKPOINT_SUBJECT } else { DATA_SUBJECT };
-            let message = Part { kind, sequence, offset, number, count, bytes }.encode();
+        let written = self.cut_short.as_ref().filter(|(begun, _)| *begun == parcel).map_or(0, |(_, written)| *written);
+        for (number, bytes) in (0..count).zip(parcel.chunks(part_bytes)).skip(written as usize) {
+            let (sequence, is_last) = (parcels.last() + 1, number + 1 == count);
+            let subject = if kind == CHECKPOINT && is_last { CHECKPOINT_SUBJECT } else { DATA_SUBJECT };
+            let message = Part { kind, sequence, offset, number, count, bytes: parcel.slice_ref(bytes) }.encode();
             parcels.stream.publish(subject, message, Some(sequence)).await?;
             parcels.last.store(sequence, Ordering::Release);
+            self.cut_short = (!is_last).then(|| (parcel.clone(), number + 1));
         }
-        Ok(())
+        Ok(parcels.last() + 1 - u64::from(count))
     }
 }
 
@@ -183,33 +193,37 @@ impl Writer {
 impl WriteLog for Writer {
     /// Takes the batches that fit one message, or one batch.
     async fn append(&mut self, batches: &[Batch], _: Durability) -> Result<usize, WriteError> {
-        let mut room = Some(part_bytes(&self.0.stream));
+        let mut room = Some(part_bytes(&self.parcels.stream));
         let fits = |batch: &&Batch| {
             room = room.and_then(|room| room.checked_sub(batch.bytes().len()));
             room.is_some()
         };
         let taken: Vec<_> = batches.iter().take_while(fits).map(|batch| &batch.bytes()[..]).collect();
         let parcel = if taken.len() > 1 { taken.concat().into() } else { batches[0].bytes().clone() };
-        self.write(BATCHES, batches[0].header().start.offset, parcel).await.map(|()| taken.len().max(1))
+        self.write(BATCHES, batches[0].header().start.offset, parcel).await.map(|_| taken.len().max(1))
     }
 
     async fn begin_segment(&mut self, offset: u64, checkpoint: Vec<u8>) -> Result<(), WriteError> {
-        self.write(CHECKPOINT, offset, checkpoint.into()).await
+        self.checkpoint = Some((offset, self.write(CHECKPOINT, offset, checkpoint.into()).await?));
+        Ok(())
     }
 
     async fn trim(&mut self, offset: u64) -> Result<()> {
-        let kept = self.0.search(offset - 1).await?.0 + 1;
+        let kept = match self.checkpoint {
+            Some((checkpoint_offset, sequence)) if checkpoint_offset == offset => sequence,
+            _ => self.parcels.search(offset - 1).await?.0 + 1,
+        };
         // No sequence guards a purge, and a later owner may have promised these batches to a reader.
         self.confirm().await?;
-        self.0.first.store(kept, Ordering::Release);
-        self.0.stream.purge(Some(kept)).await
+        self.parcels.first.store(kept, Ordering::Release);
+        self.parcels.stream.purge(Some(kept)).await
     }
 
     async fn confirm(&mut self) -> Result<()> {
-        match self.0.stream.state().await? {
-            Some(state) if state.last_seq == self.0.last() && state.messages > 0 => Ok(()),
-            Some(_) => Err(self.0.stream.lost("another eromanga has taken it over, or NATS lost its end")),
-            None => Err(self.0.stream.lost("it was deleted")),
+        match self.parcels.stream.state().await? {
+            Some(state) if state.last_seq == self.parcels.last() && state.messages > 0 => Ok(()),
+            Some(_) => Err(self.parcels.stream.lost("another eromanga has taken it over, or NATS lost its end")),
+            None => Err(self.parcels.stream.lost("it was deleted")),
         }
     }
 }

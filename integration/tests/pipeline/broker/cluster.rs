@@ -170,3 +170,18 @@ async fn plain_nats_clients_get_json_on_a_subject_for_each_table() {
     let id = |message: &async_nats::Message| message.headers.as_ref().unwrap().get("Nats-Msg-Id").unwrap().to_string();
     assert_eq!(messages.iter().map(id).collect::<BTreeSet<_>>().len(), 4);
 }
+
+#[tokio::test]
+async fn events_that_nats_denies_are_not_taken_for_delivered() {
+    let allowed =
+        r#"{ user: cdc, password: p, permissions: { publish: ["_cdc.>", "_INBOX.>", "$JS.API.>", "open.>"] } }"#;
+    let nats = Nats::start(1, &format!("authorization {{ users: [{allowed}] }}"));
+    let (suite, _) = holding(Backend::Embedded, &nats.key().replace("nats://", "nats://cdc:p@"), 2000).await;
+    for name in ["Closed", "open"] {
+        subscribe(&suite, name, json!({"push": {"subject": name}})).await;
+    }
+    until("the denial shows", async || suite.broker.status("Closed").await["fault"].to_string().contains("`Closed.>`"))
+        .await;
+    until("the other is delivered", async || suite.broker.status("open").await["lag_events"] == 0).await;
+    assert_eq!(suite.broker.status("Closed").await["acknowledged"], 0);
+}

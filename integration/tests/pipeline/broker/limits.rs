@@ -100,3 +100,19 @@ async fn batches_cross_a_distant_link_compressed_in_both_directions() {
         assert_eq!(ids(&suite.broker.consume_through("s", has_id(ROWS - 1)).await), range(0..ROWS));
     }
 }
+
+#[tokio::test]
+async fn subscriptions_keep_no_copy_of_a_large_row_that_they_have_delivered() {
+    const ROW_BYTES: usize = 4 << 20;
+    let mut suite = serving(Backend::Embedded, "").await;
+    let mut publisher = Publisher::connect(suite.broker.url()).await;
+    publisher.width = ROW_BYTES - 100;
+    publisher.insert(1).await;
+    for number in 0..30 {
+        subscribe(&suite, &format!("s{number}"), json!({})).await;
+        let page =
+            suite.broker.request(Method::GET, &format!("/v1/subscriptions/s{number}/events")).send().await.unwrap();
+        assert!(page.bytes().await.unwrap().len() > ROW_BYTES);
+    }
+    assert!(suite.daemon(integration::Program::Eromanga).peak_memory_bytes() < 30 * ROW_BYTES as u64);
+}

@@ -1,6 +1,6 @@
 //! Pages, acknowledgements, and steering a subscription.
 
-use integration::{Program::Eromanga, TOPIC, json_lines, until};
+use integration::{Page, Program::Eromanga, TOPIC, json_lines, until};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -18,8 +18,13 @@ async fn a_page_that_is_not_acknowledged_comes_again_and_is_never_passed_over() 
         assert_eq!(broker.next_page("hasty", 9).await.events, whole.events);
 
         subscribe(&suite, "s", json!({})).await;
-        let [first, lost, third] =
-            [broker.next_page("s", 3).await, broker.next_page("s", 3).await, broker.next_page("s", 3).await];
+        let after =
+            async |page: &Page| broker.pull_with("s", &format!("max=3&after={}", page.ack.as_str().unwrap())).await;
+        let first = broker.next_page("s", 3).await;
+        assert_eq!(broker.pull_with("s", "").await.ack, Value::Null, "a later page overtakes one that may be lost");
+        let lost = after(&first).await;
+        assert_eq!(after(&first).await.events, lost.events);
+        let third = after(&lost).await;
         for page in [&third, &first, &first] {
             broker.ack("s", page).await;
         }
@@ -35,7 +40,9 @@ async fn a_page_that_is_not_acknowledged_comes_again_and_is_never_passed_over() 
         for token in [garbled, json!(""), json!("nonsense"), json!(7)] {
             assert_eq!(try_ack(&suite, "s", &token).await, 400, "{token}");
         }
-        assert_eq!(ids(&broker.next_page("other", 9).await.events), range(0..9));
+        let page = broker.next_page("other", 4).await;
+        let (next, ()) = tokio::join!(broker.pull_with("other", "wait=20s"), broker.ack("other", &page));
+        assert_eq!(ids(&[page.events, next.events].concat()), range(0..9));
     }
 }
 

@@ -11,7 +11,7 @@ use integration::{
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{assert_says, await_capture, backends, capturing, holding, range, subscribe, try_pull};
+use super::{assert_says, await_capture, backends, capturing, holding, range, subscribe, try_ack, try_pull};
 use crate::{has_id, ids, shop};
 
 const SMALL: &str = "retention_size = \"1MB\"";
@@ -57,6 +57,40 @@ async fn at_the_size_limit_capture_waits_for_the_subscription_that_is_named() {
 async fn a_full_jetstream_holds_capture_back_and_still_takes_acknowledgements() {
     let nats = Nats::start(1, "jetstream { max_file_store: 7MB }");
     assert_holds_back_and_loses_nothing(&super::serving(Backend::Embedded, &nats.key()).await, 2 * ROWS).await;
+}
+
+#[tokio::test]
+async fn rows_of_many_messages_get_through_a_jetstream_that_fills_again_and_again() {
+    let nats = Nats::start(1, "jetstream { max_file_store: 12MB }");
+    let (mut suite, mut publisher) = holding(Backend::Embedded, &nats.key(), 1).await;
+    subscribe(&suite, "s", json!({})).await;
+    publisher.width = 3 << 20;
+    // The third row is cut short, and what is left of it belongs to no later writer.
+    tokio::select! { () = publisher.insert(3) => panic!("all fit"), () = await_blame(&suite, "s") => {} }
+    suite.restart(Eromanga).await;
+    let mut publisher = Publisher::connect(suite.broker.url()).await;
+    publisher.width = 3 << 20;
+    let rest = 7 - publisher.next_id;
+    let (events, ()) = tokio::join!(suite.broker.consume_through("s", has_id(6)), publisher.insert(rest));
+    assert_eq!(ids(&events), range(0..7));
+}
+
+#[tokio::test]
+async fn a_snapshot_that_is_lost_with_the_topics_end_is_taken_again() {
+    let server = shop(Flavor::preferred(), &[]).await;
+    server.sql(&inserts("shop.item", 10, "n, 1")).await;
+    let mut suite = capturing(Backend::Embedded, "", &server).await;
+    let path = suite.data_folder().join(format!("topics/{TOPIC}/00000000000000000000.log"));
+    let before = fs::metadata(&path).unwrap().len();
+    for name in ["s", "witness"] {
+        subscribe(&suite, name, json!({"snapshot": true})).await;
+        let mut stream = suite.broker.stream(&format!("/v1/subscriptions/{name}/stream"), None).await;
+        while stream.next().await.unwrap()["op"] != "snapshot_end" {}
+    }
+    suite.kill(Eromanga);
+    fs::File::options().write(true).open(&path).unwrap().set_len(before).unwrap();
+    suite.start(Eromanga).await;
+    assert_eq!(ids(&suite.broker.consume_through("s", |event| event["op"] == "snapshot_end").await), range(0..10));
 }
 
 #[tokio::test]
@@ -188,7 +222,10 @@ async fn a_damaged_segment_is_reported_and_a_seek_gets_past_it() {
     let mut sound = Vec::new();
     let refusal = loop {
         match try_pull(&suite, "s").await {
-            (200, page) => sound.extend(ids(page["events"].as_array().unwrap())),
+            (200, page) => {
+                sound.extend(ids(page["events"].as_array().unwrap()));
+                try_ack(&suite, "s", &page["ack"]).await;
+            }
             (status, refusal) => break Some(refusal).filter(|_| status == 410).unwrap(),
         }
     };

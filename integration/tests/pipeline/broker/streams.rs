@@ -1,11 +1,11 @@
 //! Server-Sent Events.
 
-use integration::{Program::Eromanga, Publisher, TOPIC, until};
+use integration::{Flavor, Program::Eromanga, Publisher, TOPIC, inserts, until};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{assert_says, backends, holding, range, subscribe, try_ack};
-use crate::ids;
+use super::{assert_says, backends, capturing, holding, range, subscribe, try_ack};
+use crate::{ids, shop};
 
 const STREAM: &str = "/v1/subscriptions/s/events";
 
@@ -64,4 +64,16 @@ async fn a_client_that_only_reconnects_does_not_hold_capture_back_for_good() {
     };
     assert_eq!(ids(&tokio::join!(read, publisher.insert(ROWS)).0), range(0..ROWS + 1));
     until("the topic is trimmed", async || suite.broker.status("s").await["topic"]["start"] != 0).await;
+}
+
+#[tokio::test]
+async fn a_large_snapshot_comes_whole_on_one_connection() {
+    let server = shop(Flavor::preferred(), &[]).await;
+    let rows = inserts("shop.wide", 1000, "n, REPEAT('x', 50000)");
+    server.sql(&format!("SET sql_log_bin = 0; CREATE TABLE shop.wide (id INT PRIMARY KEY, c TEXT); {rows}; INSERT INTO shop.wide VALUES (1000, '')")).await;
+    let suite = capturing(integration::Backend::Embedded, "", &server).await;
+    subscribe(&suite, "s", json!({"snapshot": true, "columns": {"shop.wide": ["id"]}})).await;
+    let mut stream = suite.broker.stream(STREAM, None).await;
+    while stream.next().await.unwrap()["op"] != "snapshot_end" {}
+    assert_eq!(suite.broker.status("s").await["snapshotting"], true, "it is not acknowledged");
 }

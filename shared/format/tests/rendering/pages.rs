@@ -135,3 +135,32 @@ fn a_malformed_value_leaves_no_part_of_its_event() {
     assert_eq!(renderer.feed(&topic.finish()), Err(Damage::Malformed("value")));
     assert_eq!(take(&mut renderer, ALL).0, "40!");
 }
+
+#[test]
+fn a_batch_that_is_rendered_a_row_at_a_time_gives_the_same_bytes() {
+    let mut topic = Topic::new();
+    topic.begin().insert("item", 3).insert("other", 2).commit().snapshot();
+    topic.begin().insert("other", 1).insert("item", 2).commit().begin().insert("item", 1).commit();
+    let batch = topic.finish();
+    let selection = Selection { snapshot: Some(SNAPSHOT), ..only("shop.item") };
+    let renderers: [fn(Selection) -> Renderer; 2] = [
+        |selection| Renderer::new(Style::default(), selection, START),
+        |selection| Renderer::canal_entries(selection, START),
+    ];
+    for new in renderers {
+        let (mut whole, mut stepped, mut bytes, mut steps) =
+            (new(selection.clone()), new(selection.clone()), Vec::new(), 0);
+        whole.feed(&batch).unwrap();
+        loop {
+            let is_done = stepped.feed_some(&batch, 0).unwrap();
+            bytes.extend_from_slice(stepped.take(ALL).json);
+            stepped.shrink();
+            steps += 1;
+            if is_done {
+                break;
+            }
+        }
+        assert_eq!((&bytes[..], stepped.cursor()), (whole.take(ALL).json, batch.header().end()));
+        assert!(steps >= 7, "{steps} steps");
+    }
+}
