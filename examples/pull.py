@@ -21,9 +21,10 @@ def call(method: str, path: str = "", body: object = None) -> Any:
         return json.loads(answer.read() or "null")
 
 
-call("PUT", body={"topic": topic, "snapshot": True})
+is_subscribed = False
 while True:
     try:
+        is_subscribed = is_subscribed or call("PUT", body={"topic": topic, "snapshot": True})
         page = call("GET", "/events?wait=10s")
         for event in page["events"]:
             print(json.dumps(event), flush=True)

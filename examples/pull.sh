@@ -3,11 +3,15 @@
 # Usage: pull.sh http://127.0.0.1:7400 TOPIC
 set -eu
 subscription=$1/v1/subscriptions/example-curl
-call() { curl --silent --show-error --fail --retry 60 --retry-delay 1 --retry-connrefused --oauth2-bearer "${CDC_TOKEN:-none}" "$@"; }
+call() {
+    answer=$(curl --silent --show-error --fail-with-body --oauth2-bearer "${CDC_TOKEN:-none}" "$@") ||
+        { echo "$answer" >&2; return 1; }
+    printf '%s' "$answer"
+}
 
 call -X PUT "$subscription" -d "{\"topic\": \"$2\", \"snapshot\": true, \"bigint_as_string\": true}" >/dev/null
 while :; do
-    page=$(call "$subscription/events?wait=10s")
+    page=$(call "$subscription/events?wait=10s") || { sleep 1; continue; }
     printf '%s' "$page" | jq -c '.events[]'
     # If this fails, the page comes again.
     call "$subscription/ack" -d "$(printf '%s' "$page" | jq -c '{ack}')" || true

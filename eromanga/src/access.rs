@@ -58,10 +58,9 @@ impl Grant {
             && (self.is_admin() || stored.creator.is_none() || stored.creator == self.name)
     }
 
-    /// What an admin has set up for otter or for a push, a subscriber can only look at.
+    /// What an admin has set up, a subscriber can only read.
     pub fn may_change(&self, stored: &Stored) -> bool {
-        let is_admins = stored.definition.push.is_some() || (stored.definition.linked && stored.creator.is_none());
-        self.is_admin() || (self.may_use(stored) && !is_admins)
+        self.is_admin() || (self.may_use(stored) && stored.creator == self.name && stored.definition.push.is_none())
     }
 
     fn covers(&self, topics: &[String], topic: &str) -> bool {

@@ -28,6 +28,7 @@ pub struct Broker {
     pub config: Arc<Config>,
     pub access: Access,
     pub term: Term,
+    pub storage: Arc<Storage>,
     pub nats: Option<Nats>,
     pub topics: BTreeMap<String, Arc<Topic>>,
     pub roster: Arc<Roster>,
@@ -55,7 +56,16 @@ impl Broker {
         }
         let (access, roster) = (Access::new(&config.broker), Roster::new(records));
         let subscriptions = Mutex::default();
-        let broker = Arc::new(Self { config: config.clone(), access, term, nats, topics, roster, subscriptions });
+        let broker = Arc::new(Self {
+            config: config.clone(),
+            access,
+            term,
+            storage: storage.clone(),
+            nats,
+            topics,
+            roster,
+            subscriptions,
+        });
         for (name, stored) in broker.roster.load()? {
             match broker.topics.get(&stored.definition.topic) {
                 Some(topic) => {
@@ -66,6 +76,18 @@ impl Broker {
                 None => tracing::warn!("subscription `{name}` waits for its topic `{}`", stored.definition.topic),
             }
         }
+        if retention::room(&broker).is_none() {
+            retention::measure_room(&broker).await?;
+        }
+        for (name, token) in &config.broker.tokens {
+            let is_known = |topic: &&String| {
+                *topic == "*" || config.servers.contains_key(*topic) || config.clusters.contains_key(*topic)
+            };
+            if let Some(topic) = token.publish.iter().chain(&token.subscribe).find(|topic| !is_known(topic)) {
+                tracing::warn!("token `{name}` has a role for `{topic}`, which the configuration lacks");
+            }
+        }
+        broker.term.spawn(retention::keep_measuring_room(broker.clone()));
         broker.term.spawn(broker.roster.records.clone().keep_up());
         broker.term.spawn(retention::sweep(broker.clone()));
         Ok(broker)

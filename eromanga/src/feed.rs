@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cdc_change::{Batch, Cursor};
+use cdc_change::{Batch, Cursor, Damage};
 use cdc_format::Renderer;
 use cdc_program::{Fault, Result};
 
@@ -54,7 +54,11 @@ impl Feed {
     pub fn render(&mut self, batch: Batch) -> Result<()> {
         let is_whole = self.renderer.feed_some(&batch, self.step_bytes).map_err(|damage| {
             let error = format!("offset {}: {damage}", batch.header().start.offset);
-            Fault::stop(error, "run the same release of erosa and eromanga")
+            let fix = match damage {
+                Damage::JsonEdits => "seek to `latest` and take a snapshot",
+                _ => "run the same release of erosa and eromanga",
+            };
+            Fault::stop(error, fix)
         })?;
         self.begun = (!is_whole).then_some(batch);
         Ok(())

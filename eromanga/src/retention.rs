@@ -13,13 +13,16 @@ use cdc_change::Batch;
 use cdc_program::{Fault, Result, now_us};
 
 use crate::{
-    backend::{Durability, WriteError},
+    backend::{Durability, RESERVE_BYTES, WriteError},
     broker::Broker,
     subscription::Need,
     topic::{Hold, Topic},
 };
 
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
+const MEASURE_ROOM_EVERY: Duration = Duration::from_secs(60);
+const ROOM_KEY: &str = "room/1";
+const SPARE_BYTES: u64 = 8 << 30;
 const RETRY_AT_LIMIT: Duration = Duration::from_millis(20);
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(500);
 /// A topic has about this many segments at its size limit, and at its age limit.
@@ -44,6 +47,46 @@ pub async fn sweep(broker: Arc<Broker>) {
     }
 }
 
+/// Learns how much the topics may take together, of a back end that must not be filled.
+pub async fn measure_room(broker: &Broker) -> Result<()> {
+    let wanted = broker.settings().retention_size.saturating_mul(2 * broker.topics.len() as u64);
+    let (used, records) = (used_bytes(broker), &broker.roster.records);
+    if let Some(free) = broker.storage.backend.free_bytes(wanted.saturating_add(SPARE_BYTES)).await? {
+        // The rest is for checkpoints, the records, and the back end's own needs.
+        let room = ((used + free) / 4 * 3).saturating_sub(RESERVE_BYTES as u64);
+        records.swap(ROOM_KEY.to_owned(), records.get(ROOM_KEY)?, Some(&room)).await?;
+    }
+    Ok(())
+}
+
+pub async fn keep_measuring_room(broker: Arc<Broker>) {
+    loop {
+        tokio::time::sleep(MEASURE_ROOM_EVERY).await;
+        if broker.topics.values().any(|topic| topic.hold().is_some())
+            || room(&broker).is_none_or(|room| used_bytes(&broker) > room / 2)
+        {
+            let _only_an_ended_term_fails = measure_room(&broker).await;
+        }
+    }
+}
+
+pub fn room(broker: &Broker) -> Option<u64> {
+    broker.roster.records.get(ROOM_KEY).ok().flatten()
+}
+
+fn used_bytes(broker: &Broker) -> u64 {
+    broker.topics.values().map(|topic| topic.log.summary().bytes()).sum()
+}
+
+async fn append_if_room(broker: &Broker, topic: &Topic, batches: &mut Vec<Batch>) -> Result<(), WriteError> {
+    let needed = || used_bytes(broker) + batches.iter().map(|batch| batch.bytes().len() as u64).sum::<u64>();
+    if let Some(room) = room(broker).filter(|room| needed() > *room) {
+        let error = format!("the topics have reached the {} that JetStream can spare", ByteSize(room).display().si());
+        return Err(WriteError::Full(Fault::retry(error, "raise `max_file_store` on the NATS servers")));
+    }
+    topic.log.append(batches, Durability::Synced).await
+}
+
 /// Appends all of `batches`, or returns what holds them back and how long to wait before the next try.
 pub async fn append(broker: &Broker, topic: &Topic, batches: &mut Vec<Batch>) -> Result<Option<(Hold, Duration)>> {
     let limit = broker.settings().retention_size;
@@ -57,7 +100,7 @@ pub async fn append(broker: &Broker, topic: &Topic, batches: &mut Vec<Batch>) ->
         }
     }
     loop {
-        match topic.log.append(batches, Durability::Synced).await {
+        match append_if_room(broker, topic, batches).await {
             Ok(()) => return Ok(None),
             Err(WriteError::Other(fault)) => return Err(fault),
             Err(WriteError::Full(_)) if make_room(broker).await? => {}

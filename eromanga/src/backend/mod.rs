@@ -14,7 +14,7 @@ pub use jetstream::JetStream;
 use crate::log::Summary;
 
 /// Set aside so that acknowledgements and deletes can still be written once the topics have filled the disk.
-const RESERVE_BYTES: usize = 4 << 20;
+pub const RESERVE_BYTES: usize = 4 << 20;
 /// A read returns about this much, or one batch.
 const READ_AHEAD_BYTES: usize = 128 << 10;
 
@@ -57,6 +57,11 @@ pub trait Backend: Send + Sync {
 
     /// Creates the log if need be. No one who opened it before can append any more.
     async fn open(&self, name: LogName<'_>) -> Result<Opened>;
+
+    /// At least how much more it can take, up to `most`. `None` if that is unknown, or if it does no harm to fill it.
+    async fn free_bytes(&self, _most: u64) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     async fn fill_reserve(&self) -> Result<(), WriteError>;
 

@@ -98,7 +98,9 @@ async fn converse(mut socket: BufReader<Box<dyn Socket>>, broker: Arc<Broker>, s
         return write(&mut socket, ACK, ack(Err(fault))).await;
     };
     seat.keep();
-    let mut session = Session { socket, broker, grant, stream: None, out: VecDeque::new(), last_batch: 0 };
+    // An acknowledgement that is sent again on a new connection must not fit another batch.
+    let last_batch = cdc_program::now_us();
+    let mut session = Session { socket, broker, grant, stream: None, out: VecDeque::new(), last_batch };
     loop {
         match session.answer(&packet).await {
             Ok(Some((kind, body))) => write(&mut session.socket, kind, body).await?,

@@ -18,13 +18,13 @@ use tokio::{
 
 use super::{ANSWER_WITHIN, SILENCE_MAX, unreachable};
 use crate::{
-    door::{Door, Service, Socket},
+    door::{Door, Seat, Service, Socket},
     term::Term,
 };
 
 const WINDOW_BYTES: u64 = 1 << 20;
 const READ_BYTES: (usize, usize) = (4 << 10, 128 << 10);
-const HEAD_BYTES: usize = 17;
+const HEAD_BYTES: usize = 18;
 const PING_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
@@ -70,15 +70,15 @@ pub async fn accept(client: Client, mut knocks: Subscriber, door: Arc<Door>, ter
         };
         let Ok(inbox) = client.subscribe(knock.to_owner).await else { continue };
         let (ours, theirs) = tokio::io::duplex(READ_BYTES.1);
-        term.spawn(Tunnel { client: client.clone(), inbox, peer: knock.to_standby }.splice(ours, || {}));
-        door.admit(knock.service, None, std::future::ready(Some(Box::new(theirs) as Box<dyn Socket>)));
+        let seat = door.admit(knock.service, None, std::future::ready(Some(Box::new(theirs) as Box<dyn Socket>)));
+        term.spawn(Tunnel { client: client.clone(), inbox, peer: knock.to_standby }.splice(ours, seat));
         let _else_it_falls_silent = client.publish(reply, Bytes::new()).await;
     }
 }
 
 impl Tunnel {
-    /// Passes bytes both ways until either side closes. `on_bytes` is called when some come out of the tunnel.
-    pub async fn splice(self, socket: impl Socket, on_bytes: impl Fn() + Sync) {
+    /// Passes bytes both ways until either side closes. The standby keeps its seat once the owner has kept its own.
+    pub async fn splice(self, socket: impl Socket, seat: Option<Arc<Seat>>) {
         let (Self { client, mut inbox, peer }, (mut from_socket, mut to_socket)) = (self, tokio::io::split(socket));
         // The bytes sent, and the bytes passed on.
         let counts = Mutex::new((0, 0));
@@ -88,6 +88,7 @@ impl Tunnel {
             message.put_u64_le(counts.0);
             message.put_u64_le(counts.1);
             message.put_u8(is_last.into());
+            message.put_u8(seat.as_ref().is_some_and(|seat| seat.is_kept()).into());
             message.put_slice(bytes);
             client.publish(peer.clone(), message.into()).await.ok()?;
             counts.0 += bytes.len() as u64;
@@ -111,14 +112,15 @@ impl Tunnel {
                 let mut bytes = timeout(SILENCE_MAX, inbox.next()).await.ok()??.payload;
                 (bytes.len() >= HEAD_BYTES && bytes.get_u64_le() == received).then_some(())?;
                 peer_passed.send_replace(bytes.get_u64_le());
-                if bytes.get_u8() != 0 {
+                let (is_last, is_kept) = (bytes.get_u8() != 0, bytes.get_u8() != 0);
+                seat.iter().filter(|_| is_kept).for_each(|seat| seat.keep());
+                if is_last {
                     arrived.send(None).ok()?;
                     // The peer takes no more, and what came before is still being written.
                     return std::future::pending::<Option<()>>().await;
                 }
                 received += bytes.len() as u64;
                 if !bytes.is_empty() {
-                    on_bytes();
                     arrived.send(Some(bytes)).ok()?;
                 }
             }

@@ -61,7 +61,7 @@ enum Verb {
 
 #[derive(Args)]
 struct Settings {
-    /// `latest`, `earliest`, an offset, or a time such as 2027-01-02T08:00:00Z
+    /// Where a new one starts: `latest`, `earliest`, an offset or a time. Only `seek` moves one that exists
     #[arg(long, default_value = "latest")]
     from: String,
     /// Only these tables, such as 'shop.order*,shop.item'

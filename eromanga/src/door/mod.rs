@@ -115,8 +115,9 @@ impl Door {
         service: Service,
         local_port: Option<u16>,
         handshake: impl Future<Output = Option<Box<dyn Socket>>> + Send + 'static,
-    ) {
-        let (door, seat) = (self.clone(), self.seats.take());
+    ) -> Option<Arc<Seat>> {
+        let (door, given) = (self.clone(), self.seats.take());
+        let seat = given.clone();
         tokio::spawn(async move {
             let Some(seat) = seat else {
                 let error = format!("the broker has its limit of {} connections", door.seats.most);
@@ -134,6 +135,7 @@ impl Door {
                 () = seat.evicted() => {}
             }
         });
+        given
     }
 
     async fn attend(&self, service: Service, socket: Box<dyn Socket>, peer: Peer) {
@@ -146,7 +148,7 @@ impl Door {
                 (Role::Owner(_, routes), Service::Http) => http::serve(socket, routes, Some(peer)).await,
                 (Role::Owner(broker, _), Service::Canal) => Box::pin(canal::serve(socket, broker, &peer.seat)).await,
                 (Role::Standby(relay), _) => match Box::pin(relay.connect(service)).await {
-                    Ok(tunnel) => Box::pin(tunnel.splice(socket, || peer.seat.keep())).await,
+                    Ok(tunnel) => Box::pin(tunnel.splice(socket, Some(peer.seat))).await,
                     Err(fault) => turn_away(service, socket, fault).await,
                 },
             }

@@ -3,7 +3,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use tokio::sync::Notify;
@@ -25,6 +28,7 @@ pub struct Seat {
     seats: Arc<Seats>,
     number: u64,
     eviction: Arc<Notify>,
+    is_kept: AtomicBool,
 }
 
 impl Seats {
@@ -38,7 +42,8 @@ impl Seats {
             state.strangers.pop_first()?.1.notify_one();
         }
         (state.taken, state.last_number) = (state.taken + 1, state.last_number + 1);
-        let seat = Seat { seats: self.clone(), number: state.last_number, eviction: Arc::default() };
+        let seat =
+            Seat { seats: self.clone(), number: state.last_number, eviction: Arc::default(), is_kept: false.into() };
         state.strangers.insert(seat.number, seat.eviction.clone());
         Some(Arc::new(seat))
     }
@@ -51,7 +56,13 @@ impl Seats {
 impl Seat {
     /// Its connection has been admitted.
     pub fn keep(&self) {
-        self.seats.state().strangers.remove(&self.number);
+        if !self.is_kept.swap(true, Ordering::Relaxed) {
+            self.seats.state().strangers.remove(&self.number);
+        }
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.is_kept.load(Ordering::Relaxed)
     }
 
     pub async fn evicted(&self) {

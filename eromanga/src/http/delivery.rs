@@ -133,6 +133,9 @@ pub async fn link(
     )?;
     subscriptions::require_same(&subscription, &definition)?;
     let linking = take_over(&subscription.linking, format!("another otter reads `{name}`")).await?;
+    if caller.is_admin() {
+        subscription.disown().await?;
+    }
     subscription.forget_stop();
     Ok(upgrade(&broker, request, move |link| async move {
         consume::serve(&subscription, link).await;

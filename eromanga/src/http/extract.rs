@@ -63,7 +63,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         let read = tokio::time::timeout(BODY_WITHIN, read).await;
         let bytes = read.map_err(|_| refuse(StatusCode::REQUEST_TIMEOUT, "the body did not come in time"))??;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        serde_json::from_slice(if text.is_empty() { b"{}" } else { text }).map(Self).map_err(Refusal::malformed)
+        let parsed = axum::Json::from_bytes(if text.is_empty() { b"{}" } else { text });
+        parsed.map(|json| Self(json.0)).map_err(|rejection| Refusal::malformed(rejection.body_text()))
     }
 }
 

@@ -46,7 +46,7 @@ type Shared = axum::extract::State<Arc<Broker>>;
 type Answer<T> = Result<T, Refusal>;
 
 pub fn routes(broker: Arc<Broker>) -> Router {
-    let no_route = |status| async move { Refusal::new(status, "the broker has no such route", "see /v1/openapi.json") };
+    let no_route = |status, error| async move { Refusal::new(status, error, "see /v1/openapi.json") };
     Router::new()
         .route("/v1/openapi.json", get(|| async { ([(header::CONTENT_TYPE, "application/json")], OPENAPI) }))
         .route("/v1/topics", get(topics::list))
@@ -74,8 +74,10 @@ pub fn routes(broker: Arc<Broker>) -> Router {
         .route("/v1/subscriptions/{name}/link", get(delivery::link))
         .layer(middleware::from_fn_with_state(broker.clone(), guard::admit))
         .route("/healthz", get(|| async { "ok\n" }))
-        .fallback(move || no_route(StatusCode::NOT_FOUND))
-        .method_not_allowed_fallback(move || no_route(StatusCode::METHOD_NOT_ALLOWED))
+        .fallback(move || no_route(StatusCode::NOT_FOUND, "the broker has no such route"))
+        .method_not_allowed_fallback(move || {
+            no_route(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
+        })
         .with_state(broker)
 }
 

@@ -70,10 +70,34 @@ pub fn check_tables(tables: Option<&Patterns>) -> Answer<()> {
     refuse_if(tables.is_some_and(|tables| tables.0.len() > PATTERNS_MAX), "`tables` has more than 10,000 patterns")
 }
 
+/// A snapshot of tables that cannot be in it would pass for one of empty tables.
+pub fn check_snapshot(
+    broker: &Broker,
+    topic: &Topic,
+    wanted: Option<&Patterns>,
+    selected: Option<&Patterns>,
+) -> Answer<()> {
+    let mut captured = match broker.config.clusters.get(&topic.name) {
+        Some(cluster) => cluster.layout.patterns(&cluster.database),
+        None => broker.config.server(&topic.name)?.capture.clone(),
+    };
+    // Erosa may have read a newer configuration.
+    captured.0.extend(topic.status().tables.unwrap_or_default().0);
+    let meets = |patterns: &Patterns, wanted: &Pattern| patterns.0.iter().any(|pattern| pattern.overlaps(wanted));
+    for wanted in wanted.iter().flat_map(|wanted| &wanted.0) {
+        refuse_if(!meets(&captured, wanted), &format!("topic `{}` captures no table of `{wanted}`", topic.name))?;
+        let is_left_out = selected.is_some_and(|selected| !meets(selected, wanted));
+        refuse_if(is_left_out, &format!("the subscription's `tables` has no table of `{wanted}`"))?;
+    }
+    Ok(())
+}
+
 impl Settings {
     /// `old` is the definition that it replaces.
     pub fn define(self, broker: &Broker, topic: &Topic, old: Option<&Definition>) -> Answer<Definition> {
         check_tables(self.tables.as_ref())?;
+        let is_new = old.is_none_or(|old| !old.snapshot || old.tables != self.tables);
+        check_snapshot(broker, topic, self.tables.as_ref().filter(|_| self.snapshot && is_new), None)?;
         refuse_if(
             self.ops.as_ref().is_some_and(BTreeSet::is_empty),
             "`ops` is empty; leave it out to get every event",

@@ -85,7 +85,12 @@ pub async fn create(
     let definition = wanted.define(&broker, &topic, old.as_ref().map(|old| &old.definition))?;
     let (subscription, is_new) = broker.subscribe(&name, definition.clone(), from, caller.name.clone()).await?;
     if !is_new {
-        require(caller.may_change(&subscription.stored()), format_args!("change subscription `{name}`"))?;
+        // A subscriber may PUT at each start what an admin has made for it.
+        let stored = subscription.stored();
+        require(
+            caller.may_change(&stored) || (caller.may_use(&stored) && stored.definition == definition),
+            format_args!("change subscription `{name}`"),
+        )?;
         require_same(&subscription, &definition)?;
         subscription.redefine(definition.clone()).await?;
     }
@@ -179,6 +184,8 @@ pub async fn snapshot(
     let subscription = find_to_change(&broker, &caller, &name)?;
     require_unlinked(&subscription)?;
     settings::check_tables(wanted.tables.as_ref())?;
+    let selected = subscription.stored().definition.tables.clone();
+    settings::check_snapshot(&broker, &subscription.topic, wanted.tables.as_ref(), selected.as_ref())?;
     subscription.snapshot_again(wanted.tables).await?;
     Ok(Json(subscription.status().await))
 }

@@ -3,11 +3,13 @@
 use std::{collections::VecDeque, str::FromStr, sync::Arc};
 
 use cdc_change::{Batch, Cursor, Entry};
-use cdc_program::{Fault, Recovery, Result};
+use cdc_program::{Fault, Recovery, Result, now_us};
 use tokio::task::JoinHandle;
 
 use super::Log;
 use crate::backend::{Hint, Wanted};
+
+const CLOCK_SKEW_MAX_US: i64 = 60_000_000;
 
 type Fetched = (Vec<Batch>, Option<Hint>);
 
@@ -58,6 +60,9 @@ impl Log {
                 format!("the topic has no offset {offset}"),
                 format!("give one from {} to {}", start.offset, end.offset),
             )),
+            Place::Time(time) if time.as_microsecond() > now_us() + CLOCK_SKEW_MAX_US => {
+                Err(Fault::reconfigure(format!("{time} is yet to come"), "check its time zone, or write `latest`"))
+            }
             Place::Time(time) => self.first_since(time, end).await,
             Place::Cursor(cursor) if cursor.offset <= end.offset && self.cursor_at(cursor.offset).await? == cursor => {
                 Ok(cursor)

@@ -66,7 +66,7 @@ impl Webhook {
     fn refusal(&self, answer: &Response) -> Failure {
         let fix = match answer.status().as_u16() {
             300..400 => "PUT the URL that it redirects to; the broker follows no redirect",
-            413 => "PUT a smaller `max` in `push`",
+            413 => "PUT a smaller `max` in `push`, or `columns` that leave out the large ones",
             _ => "see the receiver's log; the page is sent until it answers 2xx",
         };
         let seconds = answer.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cdc_change::{Patterns, SnapshotId};
+use cdc_change::{Cursor, Patterns, SnapshotId};
 use cdc_link::Command;
 use cdc_program::{Recovery, Result};
 
@@ -88,7 +88,7 @@ impl Subscription {
         .await
     }
 
-    /// Takes back every page that is out. A snapshot that would lose a part begins again.
+    /// Takes back every page that is out. A snapshot that would come only in part, or not at all, begins again.
     pub async fn seek(self: &Arc<Self>, to: Place, wants_snapshot: bool) -> Result<()> {
         let this = self.clone();
         to_the_end(async move {
@@ -96,8 +96,11 @@ impl Subscription {
             let (mut stored, from) = (Stored::clone(&*this.current()?), this.acknowledged());
             (stored.epoch, stored.start) = (fastrand::u32(..), this.topic.log.find(to).await?);
             let is_same_topic = this.topic.log.find(Place::Cursor(from)).await.is_ok();
-            let is_spoilt = |start: u64| !is_same_topic || stored.start.offset > from.offset.max(start);
-            let spoilt = stored.snapshot_ahead(from.offset).filter(|snapshot| is_spoilt(snapshot.start));
+            let is_unread = |from: Cursor| stored.snapshot_ahead(from.offset).is_some();
+            let spoilt = stored.snapshot.as_ref().filter(|snapshot| match is_same_topic {
+                true => stored.start.offset > snapshot.start && (is_unread(from) || is_unread(stored.start)),
+                false => is_unread(from),
+            });
             if wants_snapshot || spoilt.is_some() {
                 let tables = spoilt.filter(|_| !wants_snapshot).map(|snapshot| snapshot.request.tables.clone());
                 stored.ask_for_snapshot(tables, &this.topic);

@@ -20,6 +20,11 @@ impl Subscription {
         Ok(start)
     }
 
+    /// The token that created it can no longer command the otter that reads it.
+    pub async fn disown(self: &Arc<Self>) -> Result<()> {
+        self.update(|_, stored| stored.creator = None).await
+    }
+
     pub async fn hold(&self, from: Cursor) -> Result<()> {
         let before = self.with_progress(|progress| progress.hold.replace(from.offset));
         // To forget a hold that has risen only keeps more than is needed.

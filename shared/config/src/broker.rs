@@ -21,7 +21,9 @@ const RETENTION_SIZE_MIN: ByteSize = ByteSize::mb(1);
 pub struct Broker {
     #[serde(deserialize_with = "urls_alone")]
     pub url: BrokerUrl,
+    #[serde(deserialize_with = "address")]
     pub listen: Option<String>,
+    #[serde(deserialize_with = "address")]
     pub canal_listen: Option<String>,
     pub connections_max: usize,
     pub data_dir: PathBuf,
@@ -226,15 +228,29 @@ fn nats_urls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Secret>, 
     Ok(urls)
 }
 
+fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    let text = String::deserialize(deserializer).unwrap_or_default();
+    if !text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok()) {
+        return Err(de::Error::custom("this is not an address; write a host and a port, such as \"127.0.0.1:11111\""));
+    }
+    Ok(Some(text))
+}
+
 fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let age = humantime::parse_duration(&String::deserialize(deserializer)?).ok().filter(|age| age.as_secs() > 0);
+    let age = humantime::parse_duration(&String::deserialize(deserializer).unwrap_or_default())
+        .ok()
+        .filter(|age| age.as_secs() > 0);
     age.ok_or_else(|| {
-        de::Error::custom("this is not an age; write one of at least a second, such as \"36h\" or \"7d\"")
+        de::Error::custom("this is not an age; write one of at least a second, such as \"36h\", \"7d\" or \"100y\"")
     })
 }
 
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    let size = String::deserialize(deserializer)?.parse().ok().filter(|size: &ByteSize| *size >= RETENTION_SIZE_MIN);
+    let size = String::deserialize(deserializer)
+        .unwrap_or_default()
+        .parse()
+        .ok()
+        .filter(|size: &ByteSize| *size >= RETENTION_SIZE_MIN);
     size.map(|size| size.0)
         .ok_or_else(|| de::Error::custom("this is not a size; write one from \"1MB\" up, such as \"20GB\""))
 }

@@ -77,7 +77,11 @@ fn explain(message: &str) -> Fault {
         return Fault::reconfigure(format!("this section has no `{key}`"), format!("add `{key} = …`"));
     }
     if let Some((_, expected)) = message.strip_prefix("invalid type").and_then(|rest| rest.rsplit_once("expected ")) {
-        let expected = expected.replace("a sequence", "a list in [brackets]").replace("a string", "text in \"quotes\"");
+        let expected = expected
+            .replace("usize", "a whole number")
+            .replace("u8", "a whole number")
+            .replace("a sequence", "a list in [brackets]")
+            .replace("a string", "text in \"quotes\"");
         return Fault::reconfigure("the value has the wrong type", format!("write {expected}"));
     }
     let (error, fix) =
@@ -155,6 +159,14 @@ mod tests {
     #[test]
     fn a_pasted_space_is_named() {
         assert_eq!(read("[broker]\ndata_dir =\u{a0}\"d\"").unwrap_err().error, "line 2: it holds \\u{a0}");
+    }
+
+    #[test]
+    fn a_number_without_its_unit_gets_an_example() {
+        for (key, example) in [("retention_size", "20GB"), ("retention_age", "7d"), ("canal_listen", "127.0.0.1:")] {
+            let fault = read(&format!("[broker]\n{key} = 11111")).unwrap_err();
+            assert!(fault.error.starts_with("line 2") && fault.fix.contains(example), "{fault}");
+        }
     }
 
     #[test]

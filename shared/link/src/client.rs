@@ -66,6 +66,9 @@ impl BrokerClient {
     pub fn at(broker: &BrokerUrl, topic: &str) -> Self {
         let is_encrypted = broker.urls.iter().any(|url| url.scheme() == "https");
         let http = http_client(is_encrypted, broker.tls_ca.as_deref()).and_then(|builder| {
+            // The system would take a broker that holds erosa back for a dead one. A link has pings of its own.
+            #[cfg(target_os = "linux")]
+            let builder = builder.tcp_user_timeout(None);
             builder.connect_timeout(CONNECT_WITHIN).build().map_err(|error| {
                 Fault::reconfigure(format!("cannot set up TLS: {}", cause(&error)), "correct `tls_ca` of the broker")
             })

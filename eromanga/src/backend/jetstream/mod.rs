@@ -89,6 +89,22 @@ impl Backend for JetStream {
         Ok(Opened { summary, reader: Box::new(parcels), writer: Box::new(writer) })
     }
 
+    /// A clustered server that is full stops voting, and then nothing can be deleted. NATS tells a client its room only
+    /// by whether it takes a stream of some size.
+    async fn free_bytes(&self, most: u64) -> Result<Option<u64>> {
+        if self.reserve.client.server_info().cluster.is_none() {
+            return Ok(None);
+        }
+        let probe = Stream { name: format!("{}_probe", self.prefix), ..self.reserve.clone() };
+        let sizes = std::iter::successors(Some(most), |bytes| Some(bytes / 4 * 3));
+        for bytes in sizes.take_while(|bytes| *bytes > RESERVE_BYTES as u64) {
+            if probe.would_fit(self.replicas, bytes).await? {
+                return Ok(Some(bytes));
+            }
+        }
+        Ok(None)
+    }
+
     async fn fill_reserve(&self) -> Result<(), WriteError> {
         let filler = Bytes::from(vec![0; part_bytes(&self.reserve)]);
         for _ in 0..RESERVE_BYTES / filler.len() {

@@ -50,7 +50,10 @@ impl Stream {
 
     /// Ends the term, as what this process knows of the log can no longer be trusted.
     pub fn lost(&self, why: impl std::fmt::Display) -> Fault {
-        let fault = Fault::retry(format!("NATS stream `{}`: {why}", self.name), "check that NATS runs with JetStream");
+        let fault = Fault::retry(
+            format!("NATS stream `{}`: {why}", self.name),
+            "check that most NATS servers run, with JetStream and with room under `max_file_store`",
+        );
         self.term.end(fault.clone());
         fault
     }
@@ -79,6 +82,23 @@ impl Stream {
                 "start that many NATS servers with room to spare, or set `nats_replicas` in [broker]",
             )
         })
+    }
+
+    /// Whether NATS would set this much aside for the stream, which is not kept.
+    pub async fn would_fit(&self, replicas: u8, bytes: u64) -> Result<bool> {
+        let settings = json!({
+            "name": self.name, "subjects": [self.subject("*")], "storage": "file", "num_replicas": replicas,
+            "max_bytes": bytes.min(i64::MAX as u64 / 8),
+        });
+        let fits = self.call::<Value>("CREATE", settings).await?.is_ok();
+        self.delete().await.map(|()| fits)
+    }
+
+    /// There need not be one.
+    pub async fn delete(&self) -> Result<()> {
+        self.request::<Value>(format!("$JS.API.STREAM.DELETE.{}", self.name), HeaderMap::new(), Bytes::new())
+            .await
+            .map(drop)
     }
 
     /// Deletes the messages before this one, or all.

@@ -73,7 +73,7 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
                     let path = path.replace("subscriptions/s", &format!("subscriptions/s{token}"));
                     call(
                         &suite,
-                        "admin",
+                        if token == "reader" { token } else { "admin" },
                         Method::PUT,
                         &format!("/v1/subscriptions/s{token}"),
                         &json!({"topic": TOPIC}),
@@ -105,8 +105,11 @@ async fn a_subscriber_can_touch_neither_a_push_nor_a_colleagues_subscription() {
     assert_eq!([put("reader", "hook", &pushed).await, put("admin", "hook", &pushed).await], [403, 201]);
     assert_eq!([put("reader", "own", &plain).await, put("reader", "own", &pushed).await], [201, 403]);
     assert_eq!(put("reader", "otter.copy", &plain).await, 409);
-    for (token, name) in [("reader", "hook"), ("colleague", "own")] {
-        assert_eq!(put(token, name, &plain).await, 403);
+    assert_eq!([put("admin", "given", &plain).await, put("reader", "given", &plain).await], [201, 200]);
+    assert_eq!(call(&suite, "reader", Method::GET, "/v1/subscriptions/given/events", &json!({})).await, 200);
+    let changed = json!({"topic": TOPIC, "may_expire": true});
+    for (token, name) in [("reader", "hook"), ("reader", "given"), ("colleague", "own")] {
+        assert_eq!(put(token, name, &changed).await, 403);
         for (method, verb, body) in [
             (Method::DELETE, "", json!({})),
             (Method::POST, "/seek", json!({"to": 0})),
@@ -115,7 +118,7 @@ async fn a_subscriber_can_touch_neither_a_push_nor_a_colleagues_subscription() {
             assert_eq!(call(&suite, token, method, &format!("/v1/subscriptions/{name}{verb}"), &body).await, 403);
         }
     }
-    for (token, count) in [("admin", 2), ("colleague", 1), ("stranger", 0)] {
+    for (token, count) in [("admin", 3), ("colleague", 2), ("stranger", 0)] {
         let list = suite.broker.request(Method::GET, "/v1/subscriptions").bearer_auth(token).send().await.unwrap();
         assert_eq!(list.json::<Vec<Value>>().await.unwrap().len(), count, "{token}");
     }

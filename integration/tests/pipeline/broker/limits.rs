@@ -24,6 +24,9 @@ async fn a_bad_request_is_refused_in_json_that_names_the_cause() {
         (json!({"ack_timeout": "2h"}), 400, "ack_timeout"),
         (json!({"ack_timeout": "0s"}), 400, "ack_timeout"),
         (json!({"from": 1}), 400, "no offset 1"),
+        (json!({"from": "2999-01-01T00:00:00Z"}), 400, "yet to come"),
+        (json!({"ack_timeout": 30}), 400, "ack_timeout"),
+        (json!({"tables": ["shpo.item"], "snapshot": true}), 400, "captures no table of `shpo.item`"),
         (json!({"push": {}}), 400, "either"),
         (json!({"push": {"url": "not a URL"}}), 400, "http or https"),
         (json!({"push": {"subject": "cdc"}}), 400, "nats"),
@@ -45,7 +48,7 @@ async fn a_bad_request_is_refused_in_json_that_names_the_cause() {
         ("subscriptions/s/events?limit=1", 400, "limit"),
         ("subscriptions/s/events?consumer=a", 409, "not shared"),
         ("subscriptions/%ff", 400, "UTF-8"),
-        ("subscriptions/s/ack", 405, "no such route"),
+        ("subscriptions/s/ack", 405, "method"),
         ("nothing", 404, "no such route"),
     ];
     for (path, status, words) in paths {

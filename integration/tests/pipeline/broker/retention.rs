@@ -55,8 +55,10 @@ async fn at_the_size_limit_capture_waits_for_the_subscription_that_is_named() {
 
 #[tokio::test]
 async fn a_full_jetstream_holds_capture_back_and_still_takes_acknowledgements() {
-    let nats = Nats::start(1, "jetstream { max_file_store: 7MB }");
-    assert_holds_back_and_loses_nothing(&super::serving(Backend::Embedded, &nats.key()).await, 2 * ROWS).await;
+    for (nodes, megabytes, rows) in [(1, 7, 2 * ROWS), (3, 12, 5 * ROWS)] {
+        let nats = Nats::start(nodes, &format!("jetstream {{ max_file_store: {megabytes}MB }}"));
+        assert_holds_back_and_loses_nothing(&super::serving(Backend::Embedded, &nats.key()).await, rows).await;
+    }
 }
 
 #[tokio::test]
@@ -64,14 +66,17 @@ async fn rows_of_many_messages_get_through_a_jetstream_that_fills_again_and_agai
     let nats = Nats::start(1, "jetstream { max_file_store: 12MB }");
     let (mut suite, mut publisher) = holding(Backend::Embedded, &nats.key(), 1).await;
     subscribe(&suite, "s", json!({})).await;
-    publisher.width = 3 << 20;
+    let publish_up_to = async |publisher: &mut Publisher, end| {
+        publisher.width = 3 << 20;
+        while publisher.next_id < end {
+            publisher.insert(1).await;
+        }
+    };
     // The third row is cut short, and what is left of it belongs to no later writer.
-    tokio::select! { () = publisher.insert(3) => panic!("all fit"), () = await_blame(&suite, "s") => {} }
+    tokio::select! { () = publish_up_to(&mut publisher, 4) => panic!("all fit"), () = await_blame(&suite, "s") => {} }
     suite.restart(Eromanga).await;
     let mut publisher = Publisher::connect(suite.broker.url()).await;
-    publisher.width = 3 << 20;
-    let rest = 7 - publisher.next_id;
-    let (events, ()) = tokio::join!(suite.broker.consume_through("s", has_id(6)), publisher.insert(rest));
+    let (events, ()) = tokio::join!(suite.broker.consume_through("s", has_id(6)), publish_up_to(&mut publisher, 7));
     assert_eq!(ids(&events), range(0..7));
 }
 
@@ -82,7 +87,9 @@ async fn a_snapshot_that_is_lost_with_the_topics_end_is_taken_again() {
     let mut suite = capturing(Backend::Embedded, "", &server).await;
     let path = suite.data_folder().join(format!("topics/{TOPIC}/00000000000000000000.log"));
     let before = fs::metadata(&path).unwrap().len();
-    for name in ["s", "witness"] {
+    subscribe(&suite, "s", json!({"snapshot": true})).await;
+    // Snapshots take turns, so the first has ended before two later ones have.
+    for name in ["second", "third"] {
         subscribe(&suite, name, json!({"snapshot": true})).await;
         let mut stream = suite.broker.stream(&format!("/v1/subscriptions/{name}/stream"), None).await;
         while stream.next().await.unwrap()["op"] != "snapshot_end" {}

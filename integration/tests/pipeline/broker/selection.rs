@@ -116,5 +116,8 @@ async fn a_snapshot_is_whole_whatever_the_filters_leave_out(suite: &Suite, serve
     suite.run(Eromanga, &["subscription", "snapshot", "copy"]).await.success();
     suite.broker.next_page("copy", 5).await;
     suite.broker.steer("copy", "seek", json!({"to": "latest"})).await;
+    let events = suite.broker.consume_through("copy", ends_snapshot).await;
+    assert_eq!(ids(&events), super::range(0..300));
+    suite.broker.steer("copy", "seek", json!({"to": events[100]["offset"]})).await;
     assert_eq!(ids(&suite.broker.consume_through("copy", ends_snapshot).await), super::range(0..300));
 }
