@@ -190,10 +190,7 @@ impl<'a> Session<'a> {
         let ended = snapshots.advance(Some(&*roster).filter(|_| may_begin), &mut self.outlet.batch);
         if std::mem::replace(&mut self.asked, snapshots.round_id()) != self.asked {
             for (index, input) in self.inputs.iter().enumerate() {
-                snapshots
-                    .request(self.cluster, roster, index)
-                    .into_iter()
-                    .for_each(|request| input.link.send(&FromConsumer::Snapshot(request)));
+                input.link.send(&FromConsumer::Snapshot(snapshots.request(self.cluster, roster, index)));
             }
         }
         if self.asked.is_some() {

@@ -129,9 +129,16 @@ impl Snapshots {
         ended
     }
 
-    /// What the round asks of a member. Asking again is harmless.
-    pub fn request(&self, cluster: &Cluster, roster: &Roster, index: usize) -> Option<SnapshotRequest> {
-        let (round, member) = (self.round.as_ref()?, &roster.members[index]);
+    /// What the round asks of a member. Asking again is harmless. With no round it asks for nothing, which ends any
+    /// snapshot that is still under way there.
+    pub fn request(&self, cluster: &Cluster, roster: &Roster, index: usize) -> SnapshotRequest {
+        let nothing = SnapshotRequest {
+            id: fastrand::u64(..),
+            tables: Patterns::default(),
+            except: Vec::new(),
+            slices: Vec::new(),
+        };
+        let (Some(round), member) = (&self.round, &roster.members[index]) else { return nothing };
         let pattern = |name: &TableName| {
             format!("{}.{}", cluster.database_of(&member.shard), name.table.replace(['`', '\\', ' '], "?")).parse().ok()
         };
@@ -145,7 +152,7 @@ impl Snapshots {
             has_copies: member.gives_copies,
         };
         let slices = self.jobs[&round.job].request.slices.iter().cloned().chain([own]).collect();
-        Some(SnapshotRequest { id: round.id.wrapping_add(index as u64), tables, except: Vec::new(), slices })
+        SnapshotRequest { id: round.id.wrapping_add(index as u64), tables, slices, ..nothing }
     }
 
     /// Rows that were not yet sent may be under another name after this statement.
