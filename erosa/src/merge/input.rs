@@ -55,7 +55,7 @@ impl Input {
         config.check_captured(layout, std::slice::from_ref(shard))?;
         let link = BrokerClient::new(config, &shard.server).consume(&merge_subscription(cluster, shard)).await?;
         link.send(&match beginning {
-            Beginning::Earliest => FromConsumer::Start(None),
+            Beginning::Earliest => FromConsumer::StartAtEarliest,
             Beginning::At(cursor) => FromConsumer::Start(Some(cursor)),
             Beginning::End => FromConsumer::Start(None),
         });

@@ -24,7 +24,7 @@ use cdc_config::ColumnPatterns;
 use cdc_ddl::{Catalog, Ddl, Table};
 pub use exposure::Exposure;
 use foldhash::HashMap;
-pub use reach::CodeChange;
+pub use reach::{CodeChange, Write};
 use reach::{ISOLATED_KEY, Reach};
 use temporary::{OLDER_TEMPORARY_KEY, Owner, TEMPORARY_KEY};
 

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use cdc_change::TableName;
+use cdc_change::{DdlEffect, DdlSettings, TableName};
 use cdc_program::Result;
 
 use super::{History, Question, Unbound, json};
@@ -18,6 +18,15 @@ const VERBS: [&str; 4] = ["insert", "update", "delete", "replace"];
 const CODE: &str = "SELECT 'trigger', event_object_schema, event_object_table, action_statement FROM information_schema.triggers;\
                     SELECT 'view', table_schema, table_name, view_definition FROM information_schema.views;\
                     SELECT 'routine', routine_schema, routine_name, routine_definition FROM information_schema.routines";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Write {
+    Plain,
+    /// As a server empties a MEMORY table by itself, in any format.
+    DeleteAll,
+    /// Such a table has no triggers, though the statement may still call a function.
+    Temporary,
+}
 
 /// Names in lower case, without their databases.
 #[derive(Default, PartialEq, Clone)]
@@ -53,8 +62,8 @@ pub enum CodeChange {
 }
 
 impl CodeChange {
-    pub fn of(sql: &[u8]) -> Option<Self> {
-        let text = String::from_utf8_lossy(sql).to_lowercase();
+    pub fn of(sql: &[u8], settings: &DdlSettings) -> Option<Self> {
+        let text = cdc_ddl::outline(sql, &cdc_mysql::logged_session("", settings));
         let kinds = ["trigger", "view", "function", "procedure", "package"].into_iter();
         let (end, kind) = kinds.filter_map(|kind| Some((end_of(&text, kind)?, kind))).min()?;
         let (head, rest) = text.split_at(end);
@@ -73,24 +82,31 @@ impl CodeChange {
 }
 
 impl History {
-    /// `delete_all` is how a server empties a MEMORY table by itself, in any format.
-    pub fn check_reach(&mut self, targets: &[TableName], sql: &str, delete_all: bool) -> Result<(), Unbound> {
+    /// `database` is the statement's default one.
+    pub fn check_reach(
+        &mut self,
+        write: Write,
+        targets: &[TableName],
+        sql: &str,
+        database: &str,
+    ) -> Result<(), Unbound> {
         // The server's own tables can have no triggers, and pt-table-checksum makes its table itself.
         let is_plain = |name: &TableName| name.database == "mysql" || *name == TableName::new("percona", "checksums");
         let Some(doubted) = targets.iter().find(|name| !is_plain(name) && !self.isolated.contains(name)) else {
             return Ok(());
         };
-        let sql = sql.to_lowercase();
+        let sql = format!("{sql} {database}").to_lowercase();
+        let tables = || targets.iter().filter(|_| write != Write::Temporary);
         let why = match &self.reach {
             None => return Err(self.ask(Question::Reach, doubted)),
             Some(Ok(reach))
-                if targets.iter().any(|name| reach.written.contains(&name.table.to_lowercase()))
+                if tables().any(|name| reach.written.contains(&name.table.to_lowercase()))
                     || reach.used.iter().any(|name| mentions(&sql, name)) =>
             {
                 "a trigger, view or function that it uses names one, or has changed since"
             }
-            Some(_) if delete_all && sql.starts_with("delete from `") => return Ok(()),
-            Some(Ok(_)) if targets.iter().any(|name| self.later.changes(name)) => "the server has changed it since",
+            Some(_) if write == Write::DeleteAll && sql.starts_with("delete from `") => return Ok(()),
+            Some(Ok(_)) if tables().any(|name| self.later.changes(name)) => "the server has changed it since",
             Some(Ok(_)) => return Ok(()),
             Some(Err(why)) => why,
         };
@@ -103,8 +119,8 @@ impl History {
         self.unsaved.insert(format!("{ISOLATED_KEY}{}", json(name)), Some(json(&true)));
     }
 
-    pub fn note_other_statement(&mut self, sql: &[u8]) {
-        self.reach.take_if(|_| CodeChange::of(sql).is_some());
+    pub fn note_other_statement(&mut self, sql: &[u8], settings: &DdlSettings) {
+        self.reach.take_if(|_| CodeChange::of(sql, settings).is_some());
     }
 
     /// The inner error says why it cannot be known.
@@ -138,6 +154,15 @@ impl History {
                 CodeChange::RemovesTrigger => return Ok(Err("the server has dropped a trigger since")),
             }
         }
+        // A table takes its triggers with it, and a database all that it holds.
+        let mut gone = Vec::new();
+        for effect in self.later.effects() {
+            match effect {
+                DdlEffect::DropDatabase(name) => reach.used.extend([name.to_lowercase()]),
+                DdlEffect::AlterTable { renamed_to: None, .. } => {}
+                _ => gone.extend(effect.tables().into_iter().map(|name| name.table.to_lowercase())),
+            }
+        }
 
         let captured: Vec<_> = (self.catalog.tables.keys().chain(&self.unknown))
             .filter(|name| self.scope.covers(name))
@@ -147,7 +172,7 @@ impl History {
             let is_named = |(database, lower, table): &(&String, String, String)| {
                 mentions(body, table) && (*database == home || mentions(body, lower))
             };
-            body.is_empty() || captured.iter().any(is_named)
+            body.is_empty() || captured.iter().any(is_named) || gone.iter().any(|name| mentions(body, name))
         };
         let direct: Vec<_> = code.iter().map(|(_, home, _, body)| names_captured(home, body)).collect();
 

@@ -71,11 +71,14 @@ impl LaterDdl {
             } else if matches!(event.header.kind, kind::QUERY | kind::MARIADB_COMPRESSED_QUERY) {
                 let query = Query::read(event)?;
                 let here = || Position { file: event.file.to_owned(), offset: transaction_start };
-                match query.parse(lower_case_names, false)?.0 {
+                let (statement, settings) = query.parse(lower_case_names, false)?;
+                match statement {
                     Statement::Ddl(ddl) if !matches!(ddl.effect, DdlEffect::TruncateTable(_)) && !ddl.if_not_exists => {
                         self.found.push((here(), ddl.effect));
                     }
-                    Statement::Other => self.code.extend(CodeChange::of(&query.sql).map(|change| (here(), change))),
+                    Statement::Other => {
+                        self.code.extend(CodeChange::of(&query.sql, &settings).map(|change| (here(), change)))
+                    }
                     _ => {}
                 }
             }
@@ -95,6 +98,10 @@ impl LaterDdl {
             *at == place.position && matches!(effect, DdlEffect::CreateTable { .. })
         };
         self.found.iter().any(|(at, effect)| effect.touches(table) && !is_own(at, effect))
+    }
+
+    pub fn effects(&self) -> impl Iterator<Item = &DdlEffect> {
+        self.found.iter().map(|(_, effect)| effect)
     }
 
     pub fn code_changes(&self) -> impl Iterator<Item = &CodeChange> {

@@ -4,7 +4,12 @@ use cdc_change::{Ddl, DdlEffect, DdlSettings, TableName};
 use cdc_ddl::Statement;
 
 use super::{Assembler, Obstacle};
-use crate::binlog::{bytes::name, gtid::Opening, query::Query, stream::Event};
+use crate::{
+    binlog::{bytes::name, gtid::Opening, query::Query, stream::Event},
+    schema::Write,
+};
+
+const NOT_AS_ROWS: &str = "a write was logged as a statement and not as rows";
 
 impl Assembler {
     /// True if the statement ends its transaction.
@@ -44,8 +49,10 @@ impl Assembler {
             }
             Statement::XaEnd | Statement::XaPrepare => {}
             Statement::Ddl(_) | Statement::Other if current.is_replayed => {}
-            _ if self.history.follow_temporary(event, &query, &statement, &settings) => {}
-            Statement::Other => self.history.note_other_statement(&query.sql),
+            _ if self.history.follow_temporary(event, &query, &statement, &settings) => {
+                self.fill_temporary(statement, &query, &settings).or_else(|obstacle| self.excuse(obstacle))?;
+            }
+            Statement::Other => self.history.note_other_statement(&query.sql, &settings),
             Statement::Ddl(ddl) => {
                 self.history.check_not_temporary(event, &ddl.effect)?;
                 self.define(&ddl, &query, settings)?;
@@ -103,6 +110,41 @@ impl Assembler {
         Ok(())
     }
 
+    fn fill_temporary(
+        &mut self,
+        statement: Statement,
+        query: &Query<'_>,
+        settings: &DdlSettings,
+    ) -> Result<(), Obstacle> {
+        let selects = || query.sql.windows(6).any(|word| word.eq_ignore_ascii_case(b"SELECT"));
+        let tables = match (statement, query.temporary_effect(settings)) {
+            (Statement::Write { tables, .. }, _) => tables,
+            (Statement::Other, Some(DdlEffect::CreateTable { table, .. })) if selects() => vec![table],
+            _ => return Ok(()),
+        };
+        self.write_elsewhere(Write::Temporary, &tables, query, settings)
+    }
+
+    /// A write that names no captured table.
+    fn write_elsewhere(
+        &mut self,
+        write: Write,
+        tables: &[TableName],
+        query: &Query<'_>,
+        settings: &DdlSettings,
+    ) -> Result<(), Obstacle> {
+        let used = query.databases_used()?;
+        if !used.is_empty() && !used.iter().any(|database| self.history.scope.covers_database(database)) {
+            return Ok(());
+        }
+        if tables.is_empty() {
+            return Err(Obstacle::Statement { tables: Vec::new(), why: NOT_AS_ROWS });
+        }
+        let charset = cdc_mysql::logged_session("", settings).charset;
+        let sql = charset.decode(&query.sql).unwrap_or_else(|| String::from_utf8_lossy(&query.sql));
+        Ok(self.history.check_reach(write, tables, &sql, name(query.database)?)?)
+    }
+
     fn write(
         &mut self,
         mut tables: Vec<TableName>,
@@ -110,15 +152,13 @@ impl Assembler {
         query: &Query<'_>,
         settings: DdlSettings,
     ) -> Result<(), Obstacle> {
-        let (scope, used) = (&self.history.scope, query.databases_used()?);
-        let names_captured = tables.iter().any(|table| scope.covers(table));
-        if !names_captured && !used.is_empty() && !used.iter().any(|database| scope.covers_database(database)) {
-            return Ok(());
-        }
-        if !names_captured && !tables.is_empty() {
-            let charset = cdc_mysql::logged_session("", &settings).charset;
-            let sql = charset.decode(&query.sql).unwrap_or_else(|| String::from_utf8_lossy(&query.sql));
-            return Ok(self.history.check_reach(&tables, &sql, delete_all)?);
+        if !tables.iter().any(|table| self.history.scope.covers(table)) {
+            return self.write_elsewhere(
+                if delete_all { Write::DeleteAll } else { Write::Plain },
+                &tables,
+                query,
+                &settings,
+            );
         }
         tables.retain(|table| self.history.scope.covers(table));
         let is_in_memory = |name| self.history.catalog.tables.get(name).is_some_and(|table| table.engine == "memory");
@@ -131,7 +171,7 @@ impl Assembler {
                     self.publish(DdlEffect::TruncateTable(table.clone()), query, settings)
                 }
             }
-            _ => Err(Obstacle::Statement { tables, why: "a write was logged as a statement and not as rows" }),
+            _ => Err(Obstacle::Statement { tables, why: NOT_AS_ROWS }),
         }
     }
 

@@ -198,6 +198,11 @@ pub async fn make_transactional(connection: &mut Connection, name: &TableName) -
         let definition = line.unwrap_or_default().trim_end_matches(',').replacen(" AUTO_INCREMENT", "", 1);
         alter += &format!(", MODIFY {}{definition}", quote(counter));
     }
+    if table.system_versioned {
+        // MariaDB changes no such table's engine.
+        let versioning = |verb| format!("ALTER TABLE {} {verb} SYSTEM VERSIONING", quote_table(name));
+        alter = [versioning("DROP"), alter, versioning("ADD")].join("; ");
+    }
     run_printed(connection, alter.as_bytes()).await
 }
 

@@ -246,3 +246,15 @@ impl<'a> Lexer<'a> {
 fn count(bytes: &[u8], wanted: impl Fn(u8) -> bool) -> usize {
     bytes.iter().take_while(|&&byte| wanted(byte)).count()
 }
+
+/// A statement's words and symbols in lower case, with spaces between them and without its comments and strings.
+pub fn outline(sql: &[u8], session: &Session) -> String {
+    let mut lexer = Lexer::new(sql, session);
+    let tokens = std::iter::from_fn(|| Some(lexer.next_token()).filter(|token| token.kind != Kind::End));
+    let words: Vec<_> =
+        tokens.filter(|token| token.kind != Kind::Text).map(|token| &sql[token.start..token.end]).collect();
+    let text = words.join(&b' ');
+    encoding::decode(session.charset, &text)
+        .unwrap_or_else(|| String::from_utf8_lossy(&text).into_owned())
+        .to_lowercase()
+}

@@ -23,6 +23,7 @@ mod table;
 pub use catalog::{Applied, Catalog};
 pub use collations::spell_collations;
 pub use defer::defer_indexes;
+pub use lexer::outline;
 pub use parse::parse;
 pub use session::Session;
 pub use statement::{Ddl, Statement};

@@ -94,8 +94,12 @@ impl Connection {
             packet_bytes_max,
             fingerprint,
         };
-        let no_time_limit = if server.mariadb { "max_statement_time = 0" } else { "max_execution_time = 0" };
-        driver.query_drop(format!("{}, autocommit = 1, {no_time_limit}", Self::settings())).await?;
+        let own = if server.mariadb {
+            "max_statement_time = 0 /*M!100304 , system_versioning_asof = DEFAULT */"
+        } else {
+            "max_execution_time = 0"
+        };
+        driver.query_drop(format!("{}, autocommit = 1, {own}", Self::settings())).await?;
         Ok(Self { url: url.clone(), server, driver })
     }
 

@@ -117,7 +117,14 @@ fn typed_scalar(sql: &mut Vec<u8>, TypedScalar { scalar_type, value, .. }: &Type
         ScalarType::Signed => cast("SIGNED"),
         ScalarType::Unsigned => cast("UNSIGNED"),
         ScalarType::Date => cast("DATE"),
-        ScalarType::Time => cast("TIME(6)"),
+        ScalarType::Time => match mangled_into(value) {
+            None => cast("TIME(6)"),
+            Some(other) => {
+                sql.extend(format!("CAST(IF({MANGLES_TIMES}, '{other}', ").bytes());
+                write_string(sql, value);
+                sql.extend_from_slice(b") AS TIME(6))");
+            }
+        },
         ScalarType::DateTime => cast("DATETIME(6)"),
         ScalarType::Timestamp => {
             // Servers without JSON_TABLE pass over the comments, and get a DATETIME of the same text.
@@ -151,6 +158,19 @@ fn typed_scalar(sql: &mut Vec<u8>, TypedScalar { scalar_type, value, .. }: &Type
         }
     }
     Ok(())
+}
+
+const MANGLES_TIMES: &str = "CAST(JSON_ARRAY(CAST('32:00:00' AS TIME)) AS CHAR) NOT LIKE '%32:%'";
+
+/// On its way into a document, MySQL takes each 32 hours of a TIME for a day. This is a time that it turns into `time`,
+/// or `None` if that is left as it is.
+fn mangled_into(time: &[u8]) -> Option<String> {
+    const DAYS_MAX: u32 = 25;
+    let (signed, rest) = str::from_utf8(time).ok()?.split_once(':')?;
+    let hours = signed.trim_start_matches('-').parse().ok().filter(|hours: &u32| (32..1000).contains(hours))?;
+    let sign = if signed.starts_with('-') { "-" } else { "" };
+    let is_plain = rest.bytes().all(|byte| byte.is_ascii_digit() || b":.".contains(&byte));
+    is_plain.then(|| format!("{sign}{}:{rest}", hours + 8 * (hours / 24).min(DAYS_MAX)))
 }
 
 /// Some of JSON's types come only from a column and from no literal, so JSON_TABLE makes up a column.

@@ -5,7 +5,9 @@ mod broker;
 mod latency;
 mod measure;
 mod memory;
+mod online;
 mod read;
+mod reshard;
 mod sites;
 mod workload;
 
@@ -36,6 +38,12 @@ enum Benchmark {
     Memory,
     /// Low-to-high apply beside one-way apply, commit to visible at the other site, and memory after an outage
     Sites,
+    /// `otter check` on two servers, beside pt-table-checksum on one
+    Check,
+    /// A column's type changes, beside pt-online-schema-change, and then under sysbench
+    Migrate,
+    /// A doubling and a copying reshard under writes
+    Reshard,
 }
 
 /// Measures the suite beside its peers, on the first flavor of CDC_FLAVORS
@@ -107,6 +115,9 @@ async fn main() {
             Benchmark::Restart => broker::restart(bench).await,
             Benchmark::Latency => latency::commit_to_subscriber(bench).await,
             Benchmark::Sites => sites::all(bench).await,
+            Benchmark::Check => online::check(bench).await,
+            Benchmark::Migrate => online::migrate(bench).await,
+            Benchmark::Reshard => reshard::all(bench).await,
             Benchmark::Memory => memory::huge_transaction(bench).await,
         }
     }

@@ -88,8 +88,7 @@ fn json(rng: &mut Rng, flavor: Flavor, depth: u8) -> String {
         7 => double(rng),
         8 => format!("{}1{}.{}", sign(rng), digits(rng, 3), digits(rng, 5)),
         9 => format!("DATE '{}'", date(rng, 1..=9999)),
-        // MySQL itself garbles a longer time on its way into a document.
-        10 => format!("TIME '{}{}'", sign(rng), clock(rng, 32)),
+        10 => format!("TIME '{}{}'", sign(rng), clock(rng, 838)),
         11 => format!("TIMESTAMP '{} {}'", date(rng, 1..=9999), clock(rng, 24)),
         12 => format!("UNHEX('{}')", hex(rng, 5)),
         // This takes a document past 64 KB, where its offsets grow.

@@ -38,8 +38,10 @@ async fn a_write_through_a_trigger_a_view_or_a_function_stops_capture() {
             "INSERT INTO far VALUES (2)",
             "INSERT INTO seen VALUES (3)",
             "INSERT INTO plain VALUES (noted(4))",
+            "CREATE TEMPORARY TABLE scratch (n INT); INSERT INTO scratch VALUES (noted(7))",
             "INSERT INTO plain VALUES (noted(5)); DROP FUNCTION noted",
-            "INSERT INTO near VALUES (6); DROP TRIGGER a",
+            "INSERT INTO far VALUES (9); RENAME TABLE near TO moved",
+            "INSERT INTO moved VALUES (6); /* no function any more */ DROP TRIGGER a",
         ] {
             as_statements(&server, write).await;
             assert_mentions(&erosa_fails(&mut suite, 1).await, &["logged as a statement", "erosa skip source"]);

@@ -1,6 +1,7 @@
 //! A cluster's stream is its shards' business changes, once each and every key's in order.
 
 mod handovers;
+mod reshards;
 mod schema;
 mod snapshots;
 
