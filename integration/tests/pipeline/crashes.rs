@@ -142,11 +142,11 @@ fn erosa_publishing_through(proxy: &Proxy, suite: &Suite) -> Background {
 
 #[tokio::test]
 async fn a_transaction_larger_than_a_batch_arrives_whole_and_once_though_erosa_dies_inside_it() {
-    const ROWS: u64 = 20_000;
-    const ROW_BYTES: u64 = 1500;
+    const ROWS: u64 = 30_000;
+    const ROW_BYTES: u64 = 1000;
     for flavor in flavors() {
         let mut pipeline = Pipeline::new(flavor, &[]).await;
-        pipeline.source.sql("CREATE TABLE shop.heap (id INT, filler TEXT)").await;
+        pipeline.source.sql("CREATE TABLE shop.heap (id INT, filler BLOB)").await;
         let proxy = Proxy::to(pipeline.source.address()).await;
         pipeline.route(&proxy.url(), &pipeline.target.url());
         pipeline.start().await;
@@ -154,7 +154,8 @@ async fn a_transaction_larger_than_a_batch_arrives_whole_and_once_though_erosa_d
 
         // First it dies while it reads the transaction.
         proxy.freeze_after(ROWS * ROW_BYTES / 2);
-        let rows = inserts("shop.heap", ROWS as usize, &format!("n, RPAD('', {ROW_BYTES}, SHA2(n, 256))"));
+        // Random, since a link through a proxy is compressed.
+        let rows = inserts("shop.heap", ROWS as usize, &format!("n, RANDOM_BYTES({ROW_BYTES})"));
         pipeline.source.sql(&format!("BEGIN; {rows}; COMMIT")).await;
         proxy.frozen().await;
         pipeline.suite.kill(Program::Erosa);
