@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use cdc_change::Row;
+use cdc_change::{Column, Row, TableSchema};
+use cdc_mysql::{Connection, quote, quote_table, write_literal};
 use cdc_program::{Fault, Result};
 use erosa::read_rows;
 
 use super::{Check, tables::Subject};
 use crate::{
-    apply::Manner,
+    apply::{Failure, Manner},
     job::transfer,
     sync::{exclusion, realign},
     target::{Mapping, TargetTable, check_writable},
@@ -17,6 +18,41 @@ use crate::{
 
 fn keys_with(differences: &BTreeMap<Key, Sums>, is_wanted: impl Fn(&Sums) -> bool) -> Vec<Key> {
     differences.iter().filter(|(_, sums)| is_wanted(sums)).map(|(key, _)| key.clone()).collect()
+}
+
+/// The statements that give these rows back what the target's own and excluded columns hold now.
+async fn own_values(connection: &mut Connection, subject: &Subject, keys: &[Key]) -> Result<Vec<Vec<u8>>> {
+    let Subject { sources, target, comparison, columns: compared } = subject;
+    let position = |column: &Column| target.table.column(&column.name).expect("the target has each compared column");
+    let compared: Vec<_> = compared.iter().map(position).collect();
+    let key = &compared[..sources[0].table.schema(&target.name).key.len()];
+    let written = || (0..target.table.columns.len()).filter(|&column| !target.table.columns[column].generated);
+    let own: Vec<_> = written().filter(|column| !compared.contains(column)).collect();
+    if own.is_empty() || key.is_empty() {
+        return Ok(Vec::new());
+    }
+    let columns = own.iter().chain(key).map(|&column| target.table.columns[column].clone()).collect();
+    let schema = TableSchema { name: target.name.clone(), columns, key: Vec::new() };
+    let clause = format!(" WHERE {} FOR UPDATE", comparison.target.condition(Scope::keys(keys)));
+    let packed = read_rows(connection, &schema, clause.as_bytes()).await?;
+    // Naming the others keeps ON UPDATE CURRENT_TIMESTAMP from changing them.
+    let others =
+        written().filter(|column| compared.contains(column)).map(|column| quote(&target.table.columns[column].name));
+    let others: Vec<_> = others.map(|name| format!("{name} = {name}")).collect();
+    let restore = |row: Row<'_>| {
+        let mut sql = format!("UPDATE {} SET {}", quote_table(&target.name), others.join(", ")).into_bytes();
+        for (index, (column, cell)) in schema.columns.iter().zip(row.cells()).enumerate() {
+            let joint = [", ", " WHERE ", " AND "][(index + 1).saturating_sub(own.len()).min(2)];
+            sql.extend(format!("{joint}{} = ", quote(&column.name)).bytes());
+            write_literal(&mut sql, &column.kind, cell).map_err(|damage| Failure::from(damage).fault)?;
+        }
+        Ok(sql)
+    };
+    unpack(&packed).map(restore).collect()
+}
+
+fn unpack(mut packed: &[u8]) -> impl Iterator<Item = Row<'_>> {
+    std::iter::from_fn(move || Row::take(&mut packed).ok())
 }
 
 impl Check<'_> {
@@ -32,18 +68,21 @@ impl Check<'_> {
             let (schema, definition) = (source.table.schema(&source.name), (&target.table, &target.create[..]));
             tables.push(TargetTable::new(schema, mapping, definition, [].into_iter(), &pair.target().server)?);
         }
-        // Deleting first frees unique values, but would lose what the target's own columns hold.
-        let keeps_rows =
-            comparison.has_key && tables.iter().all(|table| table.has_own_columns && table.upsert.is_some());
-        let manner = if keeps_rows { Manner::Snapshot } else { Manner::Live { cascades: false } };
-        let deleted = keys_with(&differences, |[source, _]| !keeps_rows || source.rows == 0);
+
         let keys: Vec<_> = differences.into_keys().collect();
 
         let write = async {
             let Pair { source, remote: Some(remote) } = &mut *pair else { unreachable!("a check has two connections") };
-            remote.execute(format!("BEGIN; {}", comparison.target.delete(&deleted))).await?;
+            remote.execute("BEGIN").await?;
+            // Deleting first frees the unique values that the rows may have swapped.
+            let restorations = own_values(remote, subject, &keys).await?;
+            remote.execute(comparison.target.delete(&keys)).await?;
+            let manner = Manner::Live { cascades: false };
             for (rows, table) in comparison.sources.iter().zip(&tables) {
                 transfer((source, &table.source), &rows.condition(Scope::keys(&keys)), (remote, table), manner).await?;
+            }
+            for restoration in restorations {
+                remote.execute(restoration).await?;
             }
             // This also shows that the source's connection, and so the lock, has lasted.
             match pair.differences(comparison, &keys).await?.is_empty() {
@@ -69,8 +108,7 @@ impl Check<'_> {
                     true => read_rows(pair.target(), &schema, &clause(&comparison.target, keys)).await?,
                     false => read_rows(&mut pair.source, &schema, &clause(&comparison.sources[0], keys)).await?,
                 };
-                let mut rest = &packed[..];
-                let rows: Vec<_> = std::iter::from_fn(|| Row::take(&mut rest).ok()).collect();
+                let rows: Vec<_> = unpack(&packed).collect();
                 realign(&mut pair.source, self.hop, name, &rows).await?;
             }
         }

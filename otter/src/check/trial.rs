@@ -38,7 +38,8 @@ impl Check<'_> {
             self.settle().await;
             for (subject, accused) in &mut cases {
                 self.look(subject, accused).await?;
-                let may_lock = self.hop.role == Role::OneWay && self.obstacle.is_none() && round > 1;
+                let has_locks = subject.sources.iter().all(|source| !source.table.lacks_transactions());
+                let may_lock = has_locks && self.hop.role == Role::OneWay && self.obstacle.is_none() && round > 1;
                 let is_steady = |(_, looks): &(Sums, u32)| *looks >= STEADY_LOOKS;
                 if may_lock {
                     let wanted = accused

@@ -1,15 +1,17 @@
 //! Checks an application that writes to both tables, and makes the writes that it misses.
 //!
 //! The application's second write comes a moment after the first, and a repair in between would make it fail or count
-//! twice. So a row is repaired only if it differs after resting for the grace period, or differs at many looks in a
-//! row. It is then looked at again. A row leaves the audit only once it has rested and is equal.
+//! twice. So a row is repaired only if it differs after resting for the grace period, or at every look for several of
+//! them. A row leaves the audit as soon as it is equal, so that what the application then writes to the new table alone
+//! is left alone. But if otter has just written it, the application's write may be yet to come, and it stays.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     time::{Duration, Instant},
 };
 
-use cdc_program::Result;
+use cdc_program::{Fault, Result};
+use erosa::Bookmark;
 
 use super::{
     backlog::Accused,
@@ -19,24 +21,32 @@ use super::{
 use crate::verify::{Key, Pair};
 
 const WAITING_MAX: usize = 200_000;
-const STRIKES_MAX: u32 = 5;
+/// In grace periods.
+const RESTLESS_MAX: u32 = 3;
 const REPAIRS_MAX: u32 = 3;
 
 struct Entry {
+    heard: Instant,
     changed: Instant,
     due: Instant,
-    /// Looks in a row at which it differed.
-    strikes: u32,
+    /// Before this, being equal proves nothing.
+    held_until: Instant,
+    differs_since: Option<Instant>,
     /// Since it last changed.
     repairs: u32,
 }
 
 pub struct Audit {
     grace: Duration,
+    /// False if the application may have left the old table while nobody was watching.
+    may_repair: bool,
     waiting: BTreeMap<Key, Entry>,
+    /// As an entry's, for the rows of the back-fill.
+    held_until: Instant,
     /// No write has been missed since.
     clean_since: Instant,
     last_look: Instant,
+    bookmarks: VecDeque<(Instant, Option<Bookmark>)>,
 }
 
 pub struct Look {
@@ -46,8 +56,9 @@ pub struct Look {
 }
 
 impl Audit {
-    pub fn new(grace: Duration) -> Self {
-        Self { grace, waiting: BTreeMap::new(), clean_since: Instant::now(), last_look: Instant::now() }
+    pub fn new(grace: Duration, may_repair: bool) -> Self {
+        let (now, (waiting, bookmarks)) = (Instant::now(), Default::default());
+        Self { grace, may_repair, waiting, held_until: now, clean_since: now, last_look: now, bookmarks }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -64,12 +75,28 @@ impl Audit {
     }
 
     pub fn note(&mut self, keys: Vec<Key>) {
-        let changed = Instant::now();
+        let now = Instant::now();
         for key in keys {
-            let entry =
-                self.waiting.entry(key).or_insert(Entry { changed, due: changed + self.grace, strikes: 0, repairs: 0 });
-            (entry.changed, entry.repairs) = (changed, 0);
+            let new = Entry { heard: now, changed: now, due: now, held_until: now, differs_since: None, repairs: 0 };
+            let entry = self.waiting.entry(key).or_insert(new);
+            (entry.changed, entry.due, entry.repairs) = (now, now, 0);
         }
+    }
+
+    pub fn note_back_fill(&mut self) {
+        self.held_until = Instant::now() + self.grace;
+    }
+
+    /// Takes the feed's place, and returns the newest one before which no change is still being audited.
+    pub fn settled_place(&mut self, bookmark: Option<Bookmark>) -> Option<Bookmark> {
+        let now = Instant::now();
+        self.bookmarks.push_back((now, bookmark));
+        let (oldest, mut settled) = (self.waiting.values().map(|entry| entry.heard).min(), None);
+        while let Some((_, bookmark)) = self.bookmarks.pop_front_if(|(at, _)| oldest.is_none_or(|oldest| *at < oldest))
+        {
+            settled = bookmark;
+        }
+        settled
     }
 
     /// Has [`Self::is_clean`] vouch for all that was heard until now.
@@ -78,7 +105,9 @@ impl Audit {
     }
 
     pub fn is_clean(&self) -> bool {
-        self.last_look > self.clean_since + 2 * self.grace && self.waiting.values().all(|entry| entry.repairs == 0)
+        let is_usual =
+            |entry: &Entry| entry.repairs == 0 && entry.differs_since.is_none_or(|since| since > self.clean_since);
+        self.last_look > self.clean_since + 2 * self.grace && self.waiting.values().all(is_usual)
     }
 
     pub async fn look(&self, pair: &mut Pair, plan: &Plan) -> Result<Look> {
@@ -100,18 +129,46 @@ impl Audit {
         let (mut missed, mut accused) = (Vec::new(), Accused::new());
         for key in look.due {
             let entry = self.waiting.get_mut(&key).expect("only this takes keys out");
-            let has_rested = entry.changed + self.grace <= look.at;
-            entry.strikes = if look.differing.contains(&key) { entry.strikes + 1 } else { 0 };
-            entry.due = entry.changed.max(look.at - self.grace / 2) + self.grace;
-            if entry.strikes == 0 && has_rested {
-                self.waiting.remove(&key);
-            } else if entry.strikes >= STRIKES_MAX || (entry.strikes > 0 && has_rested && is_current) {
-                (entry.strikes, entry.repairs) = (0, entry.repairs + 1);
-                accused.extend((entry.repairs > REPAIRS_MAX).then(|| (key.clone(), None)));
-                missed.push(key);
+            let (held_until, has_changed) = (entry.held_until.max(self.held_until), entry.changed > look.at);
+            entry.differs_since = look.differing.contains(&key).then(|| entry.differs_since.unwrap_or(look.at));
+            let has_rested = is_current && entry.changed + self.grace <= look.at;
+            match entry.differs_since {
+                None if has_changed => entry.heard = entry.heard.max(self.last_look),
+                None if held_until <= look.at => drop(self.waiting.remove(&key)),
+                None => entry.due = held_until,
+                Some(since) if has_rested || since + RESTLESS_MAX * self.grace <= look.at => {
+                    (entry.differs_since, entry.repairs) = (None, entry.repairs + 1);
+                    accused.extend((entry.repairs > REPAIRS_MAX).then(|| (key.clone(), None)));
+                    missed.push(key);
+                }
+                Some(_) if has_changed => {}
+                Some(_) => entry.due = entry.changed + self.grace,
             }
         }
+        self.last_look = look.at;
+        if !missed.is_empty() || !is_current {
+            self.start_again();
+        }
+        let Some(example) = missed.first().map(|key| copier.plan.source().key.show(key)) else {
+            return Ok((0, accused));
+        };
+        if !self.may_repair {
+            return Err(Fault::stop(
+                format!(
+                    "rows such as ({example}) differ, and no otter was running to see which table has the newer values"
+                ),
+                "if your application still writes the old table first, `otter migrate run` repairs them; \
+                 if it has left that table, run `otter migrate cancel`, which keeps both, and drop it yourself",
+            ));
+        }
+        tracing::warn!("the application missed writes to rows such as ({example}); repairing {}", missed.len());
         let left = copier.copy_keys(pair, &missed, Write::Replace, None).await?;
+        let held_until = Instant::now() + self.grace;
+        for key in &missed {
+            self.waiting
+                .entry(key.clone())
+                .and_modify(|entry| (entry.due, entry.held_until) = (held_until, held_until));
+        }
         for key in &left.postponed {
             accused.remove(key);
             self.waiting.entry(key.clone()).and_modify(|entry| entry.repairs = 1);
@@ -119,17 +176,6 @@ impl Audit {
         for (key, reason) in left.refused {
             accused.entry(key).and_modify(|accusation| *accusation = Some(reason));
         }
-        if let Some(key) = missed.first() {
-            let example = copier.plan.source().key.show(key);
-            tracing::warn!(
-                "the application missed writes to {} rows, such as ({example}); repairing them",
-                missed.len()
-            );
-        }
-        if !missed.is_empty() || !is_current {
-            self.start_again();
-        }
-        self.last_look = look.at;
         Ok((missed.len() - left.postponed.len(), accused))
     }
 }

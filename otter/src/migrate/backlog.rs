@@ -79,6 +79,7 @@ impl<'a> Backlog<'a> {
 
     /// Takes what the first copy left. Its refusals prove nothing, as the rows that it had copied were stale.
     pub fn take_left(&mut self, left: Left) {
+        self.audit.iter_mut().for_each(Audit::note_back_fill);
         self.note(left.refused.into_iter().map(|(key, _)| key).chain(left.postponed).collect());
     }
 
@@ -115,7 +116,7 @@ impl<'a> Backlog<'a> {
         let audit = self.audit.as_mut().expect("it was just used");
         let (repaired, accused) = audit.settle(look, self.is_current, &mut pairs[0], self.copier).await?;
         self.strays += repaired as u64;
-        self.applied = self.feed.bookmark();
+        self.applied = audit.settled_place(self.feed.bookmark()).or(self.applied.take());
         judge(&mut pairs[0], self.copier.plan, &accused).await.map(|()| repaired)
     }
 

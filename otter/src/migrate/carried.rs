@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     job::{Locker, crash_point, unlock},
-    verify::values,
+    verify::{Definition, values},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -71,7 +71,33 @@ pub async fn read(connection: &mut Connection, table: &TableName) -> Result<Vec<
     Ok(own)
 }
 
+/// A server checks a body's names only as it runs, when a client would get the error.
+pub fn refuse_broken(own: &[Trigger], old: &Definition, heirs: &[Option<String>]) -> Result<()> {
+    let columns = old.table.columns.iter().map(|column| column.name.to_lowercase()).zip(heirs);
+    let gone: Vec<_> =
+        columns.filter(|(name, heir)| heir.as_ref().is_none_or(|heir| heir.to_lowercase() != *name)).collect();
+    for trigger in own {
+        let words = words(&trigger.body);
+        let reads_table = words.iter().any(|word| word.text == old.name.table.to_lowercase());
+        let is_used = |name: &str| {
+            words
+                .windows(3)
+                .any(|use_| use_[2].text == name && (reads_table || ["new", "old"].contains(&&*use_[0].text)))
+        };
+        if let Some((name, _)) = gone.iter().find(|(name, _)| is_used(name)) {
+            let error =
+                format!("trigger {} uses {}, which --alter renames or drops", quote(&trigger.name), quote(name));
+            return Err(Fault::stop(error, "drop the trigger, migrate, and create it again for the new columns"));
+        }
+    }
+    Ok(())
+}
+
 impl Trigger {
+    pub fn is_before_insert(&self) -> bool {
+        self.when == "BEFORE INSERT"
+    }
+
     fn with(&self, name: &str, table: &TableName, body: &str) -> NewTrigger {
         let Self { definer, when, .. } = self;
         let (database, table) = (quote(&table.database), quote_table(table));
@@ -79,7 +105,12 @@ impl Trigger {
             "CREATE DEFINER = {definer} TRIGGER {database}.{} {when} ON {table} FOR EACH ROW {body}",
             quote(name)
         );
-        NewTrigger { name: name.to_owned(), settings: Some(self.settings.clone()), create }
+        NewTrigger {
+            name: name.to_owned(),
+            own_name: Some(self.name.clone()),
+            settings: Some(self.settings.clone()),
+            create,
+        }
     }
 }
 

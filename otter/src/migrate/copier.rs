@@ -76,8 +76,11 @@ impl<'a> Copier<'a> {
                 let columns: Vec<_> =
                     (0..plan.old.table.columns.len()).map(|column| plan.old.declaration(column)).collect();
                 let name = staging_name(plan);
-                let create =
-                    format!("TABLE {} ({}) ENGINE = InnoDB CHARSET = utf8mb4", quote_table(&name), columns.join(", "));
+                let create = format!(
+                    "TABLE {} (`otter id` BIGINT AUTO_INCREMENT PRIMARY KEY, {}) ENGINE = InnoDB CHARSET = utf8mb4",
+                    quote_table(&name),
+                    columns.join(", ")
+                );
                 remote.execute(format!("CREATE TEMPORARY {create}")).await?;
                 let table = remote.parse_table(&name, format!("CREATE {create}").as_bytes())?;
                 (name, (table, Vec::new()))

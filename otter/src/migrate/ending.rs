@@ -16,17 +16,17 @@ use crate::job::{crash_point, unlock};
 
 /// Whether a job that has switched is about a table that has since been replaced or altered again.
 pub async fn is_outdated(connection: &mut Connection, table: &TableName, state: &State) -> Result<bool> {
+    if state.step != Step::Switched {
+        return Ok(false);
+    }
     let names = Names::new(table, &state.spec);
-    Ok(match &state.spec {
-        _ if state.step != Step::Switched => false,
-        spec if state.is_instant || spec.is_audited() => {
-            !original::exists(connection, table).await?
-                || original::printed(connection, table).await?.0 != state.definition
-        }
-        // The user may have dropped the old table by hand, and left the triggers to `finish`.
-        _ if triggers::listed(connection, table).await?.iter().any(|(name, _)| triggers::is_otters(name)) => false,
-        spec => !original::exists(connection, if spec.to.is_some() { &names.moved } else { &names.old }).await?,
-    })
+    if state.spec.to.is_some() && !state.spec.is_audited() {
+        return Ok(!original::exists(connection, &names.moved).await?);
+    }
+    let is_same =
+        original::exists(connection, table).await? && original::printed(connection, table).await?.0 == state.definition;
+    let has_triggers = triggers::listed(connection, table).await?.iter().any(|(name, _)| triggers::is_otters(name));
+    Ok(!is_same && !has_triggers && !original::exists(connection, &names.old).await?)
 }
 
 impl Migration<'_> {
@@ -47,6 +47,11 @@ impl Migration<'_> {
             let outcome = target.execute(format!("ALTER TABLE {} DROP KEY {HELPER_INDEX}", quote_table(&result))).await;
             unlock(target).await.and(outcome)?;
         }
+        if self.state.spec.to.is_none() {
+            // With these, the old table could not be put back.
+            triggers::drop_otters(&mut self.pair.source, &mut self.locker, &self.names.old).await?;
+            self.state.definition = original::printed(&mut self.pair.source, &result).await?.0;
+        }
         self.enter(Step::Switched).await
     }
 
@@ -59,6 +64,9 @@ impl Migration<'_> {
         drop_table(source, &names.moved).await?;
         if is_sentry(source, &names.old).await? {
             drop_table(source, &names.old).await?;
+        }
+        if self.state.spec.to.is_some() && self.pair.remote.is_none() {
+            return Ok(());
         }
         let (new, is_ours) = (names.new.clone(), self.state.spec.to.is_none() || self.state.owns_destination);
         let is_armed = self.state.spec.is_audited();
@@ -92,7 +100,7 @@ impl Migration<'_> {
         Ok(format!("the migration of {table} is cancelled{note}"))
     }
 
-    pub async fn finish(&mut self) -> Result<String> {
+    pub async fn finish(&mut self, is_forced: bool) -> Result<String> {
         let table = self.names.table.clone();
         if !self.state.is_switched() {
             return Err(Fault::stop(
@@ -103,15 +111,8 @@ impl Migration<'_> {
         self.tidy().await?;
         let (result, is_moved) = (self.names.result(&self.state.spec).clone(), self.state.spec.to.is_some());
         let old = if is_moved { table.clone() } else { self.names.old.clone() };
-        let has_old = original::exists(&mut self.pair.source, &old).await?;
-        let is_replaced =
-            has_old && is_moved && original::printed(&mut self.pair.source, &old).await?.0 != self.state.definition;
-        if is_replaced || (has_old && !original::exists(self.pair.target(), &result).await?) {
-            let error = format!("{result} is gone or {old} was altered, so that may hold the only copy of some rows");
-            return Err(Fault::stop(
-                error,
-                format!("drop or rename {old} yourself, and run `otter migrate finish` again"),
-            ));
+        if original::exists(&mut self.pair.source, &old).await? && !is_forced {
+            self.refuse_loss(&old, &result).await?;
         }
         let (target, locker) = self.target();
         triggers::drop_otters(target, locker, &result).await?;

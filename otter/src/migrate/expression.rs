@@ -30,16 +30,26 @@ pub struct Expression {
     pub depends_on_zone: bool,
 }
 
+pub fn is_by_chance(sql: &str) -> bool {
+    let words: Vec<_> = words(sql).into_iter().map(|word| word.text).collect();
+    words.windows(2).any(|call| call[1] == "(" && CALLED_BY_CHANCE.contains(&&*call[0]))
+        || words.iter().any(|word| NAMED_BY_CHANCE.contains(&&**word))
+        || words.windows(3).any(|call| call == ["unix_timestamp", "(", ")"])
+}
+
 impl Expression {
     pub async fn examine(connection: &mut Connection, old: &Definition, text: &str) -> Result<Self> {
         // The text may end in a comment.
         let (sql, table, columns) = (format!("({text}\n)"), quote_table(&old.name), &old.table.columns);
         let words = words(text);
         let words: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
-        let is_by_chance = words.windows(2).any(|call| call[1] == "(" && CALLED_BY_CHANCE.contains(&call[0]))
-            || words.iter().any(|word| NAMED_BY_CHANCE.contains(word))
-            || words.windows(3).any(|call| call == ["unix_timestamp", "(", ")"]);
 
+        if words.windows(5).any(|name| name[1] == "." && name[3] == ".") {
+            return Err(Fault::reconfigure(
+                format!("--set {text} names a database, which a trigger cannot"),
+                "write the column's name alone",
+            ));
+        }
         // A condition takes no aggregate.
         let evaluate = |from: &str| format!("SELECT 1 FROM {from} WHERE {sql} IS NULL LIMIT 0");
         connection.execute(evaluate(&table)).await.map_err(|fault| match fault.recovery {
@@ -65,7 +75,7 @@ impl Expression {
             || words
                 .iter()
                 .any(|word| ["unix_timestamp", "from_unixtime", "now", "curdate", "current_timestamp"].contains(word));
-        let result = if is_by_chance { None } else { Some(result_type(connection, old, &sql).await?) };
+        let result = if is_by_chance(text) { None } else { Some(result_type(connection, old, &sql).await?) };
         Ok(Self { sql, inputs, result, depends_on_zone })
     }
 
@@ -80,7 +90,11 @@ impl Expression {
 async fn result_type(connection: &mut Connection, old: &Definition, sql: &str) -> Result<Column> {
     let probe = working_name(&old.name, "type");
     let (table, name) = (quote_table(&old.name), quote_table(&probe));
-    connection.execute(format!("CREATE TEMPORARY TABLE {name} SELECT {sql} AS result FROM {table} LIMIT 0")).await?;
+    connection
+        .execute(format!(
+            "CREATE TEMPORARY TABLE {name} (id INT PRIMARY KEY) SELECT 0 AS id, {sql} AS result FROM {table} LIMIT 0"
+        ))
+        .await?;
     let (_, create): (Vec<u8>, String) = connection.one(format!("SHOW CREATE TABLE {name}")).await?;
     connection.execute(format!("DROP TEMPORARY TABLE {name}")).await?;
     let table = connection.parse_table(&probe, create.replacen("TEMPORARY ", "", 1).as_bytes())?;

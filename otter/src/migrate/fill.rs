@@ -2,15 +2,18 @@
 //!
 //! They fill only what a write leaves alone, so that code which knows the new columns keeps its own values.
 
-use cdc_change::{ColumnKind, TableName};
-use cdc_mysql::{Connection, quote, quote_text};
-use cdc_program::{Fault, Result};
+use std::mem::discriminant;
+
+use cdc_change::{Column, ColumnKind, TableName};
+use cdc_mysql::{Connection, quote, quote_table};
+use cdc_program::{Fault, Recovery, Result};
 
 use super::{
-    expression::Expression,
+    expression::{Expression, is_by_chance},
     plan::{Origin, Plan},
     state::working_name,
     triggers::NewTrigger,
+    words::words,
 };
 
 /// The expressions that outlast the switch: those whose columns all stay, with the meaning that they had.
@@ -40,22 +43,24 @@ pub async fn triggers(connection: &mut Connection, plan: &Plan, result: &TableNa
                 "set it from the other columns, or have the application write it",
             ));
         }
+        let is_number = |kind: &ColumnKind| matches!(kind, ColumnKind::Integer { .. } | ColumnKind::Decimal { .. });
+        let is_retyped = |input: &&usize| {
+            let (from, to) = (&plan.old.table.columns[**input].kind, &new.columns[heir(**input)].kind);
+            discriminant(from) != discriminant(to) && !(is_number(from) && is_number(to))
+        };
+        if let Some(input) = set.inputs.iter().find(is_retyped).map(|input| quote(&new.columns[heir(*input)].name)) {
+            let error = format!(
+                "{name} is set from {input}, which would be of another kind to the expression after the switch"
+            );
+            return Err(Fault::stop(error, "change that type in a migration of its own"));
+        }
         let input = |input: usize| quote(&new.columns[heir(input)].name);
         let fill = format!(
             "SET NEW.{name} = {}; END IF; ",
             set.in_trigger(&plan.old, |column| format!("NEW.{}", input(column)))
         );
         on_insert += &format!("IF {} THEN {fill}", is_left_out(connection, plan, column).await?);
-        let is_same = |column: usize| {
-            let (name, kind) = (quote(&new.columns[column].name), &new.columns[column].kind);
-            // A collation takes `a` for `A`.
-            match kind {
-                ColumnKind::Text { .. } | ColumnKind::Geometry => {
-                    format!("CAST(NEW.{name} AS BINARY) <=> CAST(OLD.{name} AS BINARY)")
-                }
-                _ => format!("NEW.{name} <=> OLD.{name}"),
-            }
-        };
+        let is_same = |column: usize| ["NEW.", "OLD."].map(|row| exact(&new.columns[column], row)).join(" <=> ");
         let inputs: Vec<_> = set.inputs.iter().map(|input| is_same(heir(*input))).collect();
         if !inputs.is_empty() {
             on_update += &format!("IF {} AND NOT ({}) THEN {fill}", is_same(column), inputs.join(" AND "));
@@ -68,34 +73,69 @@ pub async fn triggers(connection: &mut Connection, plan: &Plan, result: &TableNa
     Ok(events.into_iter().filter(|(.., body)| !body.is_empty()).map(trigger).collect())
 }
 
-/// A trigger sees a column that an INSERT leaves out as its default, or as NULL if it has none.
-async fn is_left_out(connection: &mut Connection, plan: &Plan, column: usize) -> Result<String> {
-    let (table, column) = (&plan.new.name, &plan.new.table.columns[column]);
-    let sql = format!(
-        "SELECT column_default, extra LIKE '%DEFAULT_GENERATED%' FROM information_schema.columns \
-         WHERE table_schema = {} AND table_name = {} AND column_name = {}",
-        quote_text(&table.database),
-        quote_text(&table.table),
-        quote_text(&column.name)
+/// On MySQL, any BEFORE INSERT trigger has such a default computed before the row has its values.
+pub fn refuse_spoilt_defaults(connection: &Connection, plan: &Plan) -> Result<()> {
+    let create = String::from_utf8_lossy(&plan.new.create);
+    let reads_column = |line: &&str| line.split_once(" DEFAULT (").is_some_and(|(_, default)| default.contains('`'));
+    match create.lines().find(reads_column).filter(|_| !connection.server.mariadb && lasting(plan).next().is_some()) {
+        Some(line) => Err(Fault::stop(
+            format!(
+                "the trigger for --set would make MySQL compute a wrong default for {}",
+                line.trim().trim_end_matches(',')
+            ),
+            "drop that default in --alter, and set it again after `finish`",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// SQL whose bytes are the same exactly if a column's value is, in any time zone and collation.
+fn exact(column: &Column, row: &str) -> String {
+    let value = format!("{row}{}", quote(&column.name));
+    match column.kind {
+        ColumnKind::Timestamp { .. } => format!("CAST(UNIX_TIMESTAMP({value}) AS BINARY)"),
+        ColumnKind::Float | ColumnKind::Double => format!("CAST({value} * 1e0 AS BINARY)"),
+        _ => format!("CAST({value} AS BINARY)"),
+    }
+}
+
+/// A trigger sees a column that an INSERT leaves out as its default, or as NULL if it has none. The server prints
+/// defaults in too many ways, so a table of that one column is asked for it, at two different times.
+async fn is_left_out(connection: &mut Connection, plan: &Plan, index: usize) -> Result<String> {
+    let (column, probe) = (&plan.new.table.columns[index], quote_table(&working_name(&plan.new.name, "probe")));
+    let (name, table) = (quote(&column.name), quote_table(&plan.new.name));
+    let is_null = format!("NEW.{name} IS NULL");
+    if !plan.new.table.has_default(index) {
+        return Ok(is_null);
+    }
+    let insert = |id: u32| format!("SET timestamp = {id}000000000; INSERT INTO {probe} (`otter id`) VALUES ({id})");
+    let create = format!(
+        "CREATE TEMPORARY TABLE {probe} (`otter id` INT PRIMARY KEY) SELECT 0 AS `otter id`, {name} FROM {table} LIMIT 0"
     );
-    let ((default, is_computed), name): ((Option<Vec<u8>>, bool), _) =
-        (connection.one(sql).await?, quote(&column.name));
-    let Some(default) = default.as_deref().map(String::from_utf8_lossy) else {
-        return Ok(format!("NEW.{name} IS NULL"));
-    };
-    let is_now = default.to_lowercase().starts_with("current_timestamp")
-        && matches!(column.kind, ColumnKind::DateTime { .. } | ColumnKind::Timestamp { .. });
-    // MariaDB prints a default as SQL. MySQL does so only for some types.
-    let is_sql = connection.server.mariadb
-        || matches!(column.kind, ColumnKind::Bit { .. })
-        || (matches!(column.kind, ColumnKind::Binary { .. }) && default.starts_with("0x"));
-    Ok(match is_computed || (connection.server.mariadb && default.contains('(') && !default.starts_with('\'')) {
-        _ if is_now => format!("NEW.{name} IS NULL OR NEW.{name} = {default}"),
-        true => "TRUE".to_owned(),
-        false if is_sql && default.starts_with('\'') => format!("NEW.{name} IS NULL OR CONCAT(NEW.{name}) = {default}"),
-        false if is_sql && !matches!(column.kind, ColumnKind::Float) => {
-            format!("NEW.{name} IS NULL OR NEW.{name} = {default}")
+    let filled = connection.execute(format!("{create}; {}; {}", insert(1), insert(2))).await;
+    let defaults =
+        connection.rows::<Option<String>>(format!("SELECT DISTINCT HEX({}) FROM {probe}", exact(column, ""))).await;
+    connection.execute(format!("SET timestamp = DEFAULT; DROP TEMPORARY TABLE IF EXISTS {probe}")).await?;
+    // MariaDB leaves such a default out of the probe.
+    let printed = String::from_utf8_lossy(&plan.new.create);
+    let definition =
+        printed.lines().find_map(|line| line.trim_start().strip_prefix(&format!("{name} "))).unwrap_or_default();
+    let is_constant = !is_by_chance(definition.split(" ON UPDATE ").next().unwrap_or_default())
+        && !words(definition.split(" CHECK (").next().unwrap_or_default())
+            .iter()
+            .any(|word| definition[word.span.clone()].starts_with('`'));
+    match (filled.and(defaults).as_deref(), &column.kind) {
+        (Err(fault), _) if fault.recovery != Recovery::Stop => Err(fault.clone()),
+        (Ok([None]), _) if is_constant => Ok(is_null),
+        (Ok([Some(hex)]), _) if is_constant => Ok(format!("{is_null} OR {} = x'{hex}'", exact(column, "NEW."))),
+        (Ok(_), ColumnKind::DateTime { fraction } | ColumnKind::Timestamp { fraction })
+            if definition.to_lowercase().contains(" default current_timestamp") =>
+        {
+            Ok(format!("{is_null} OR NEW.{name} = NOW({fraction})"))
         }
-        false => format!("NEW.{name} IS NULL OR CONCAT(NEW.{name}) = {}", quote_text(&default)),
-    })
+        _ => Err(Fault::stop(
+            format!("{name} has a default that varies, so a trigger could not tell it from a client's value"),
+            "give the column a constant default or none until `finish`",
+        )),
+    }
 }

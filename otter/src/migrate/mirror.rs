@@ -95,7 +95,10 @@ pub fn triggers(plan: &Plan, names: &Names) -> Vec<NewTrigger> {
 }
 
 /// The triggers that refuse every write to a table that has moved, from the moment that `moved` has a row.
-pub fn guards(names: &Names) -> Vec<NewTrigger> {
+///
+/// On MySQL any BEFORE INSERT trigger spoils the defaults that read other columns. But only a table with transactions
+/// can undo a write afterwards.
+pub fn guards(plan: &Plan, names: &Names) -> Vec<NewTrigger> {
     let message = cdc_mysql::quote_text(&format!("{:.100} has moved", quote(&names.table.table)));
     // The lock makes a transaction with an older snapshot see the row.
     let body = format!(
@@ -103,6 +106,9 @@ pub fn guards(names: &Names) -> Vec<NewTrigger> {
          IF moves THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = {message}; END IF; END",
         quote_table(&names.moved)
     );
-    let guard = |(purpose, when)| NewTrigger::new(working_name(&names.table, purpose), when, &names.table, &body);
-    [("moved_i", "BEFORE INSERT"), ("moved_u", "BEFORE UPDATE"), ("moved_d", "BEFORE DELETE")].map(guard).into()
+    let time = if plan.old.table.lacks_transactions() { "BEFORE" } else { "AFTER" };
+    let guard = |(purpose, event)| {
+        NewTrigger::new(working_name(&names.table, purpose), &format!("{time} {event}"), &names.table, &body)
+    };
+    [("moved_i", "INSERT"), ("moved_u", "UPDATE"), ("moved_d", "DELETE")].map(guard).into()
 }

@@ -19,6 +19,7 @@ mod original;
 mod passes;
 mod plan;
 mod prepare;
+mod remains;
 mod report;
 mod run;
 mod session;
@@ -63,7 +64,13 @@ pub enum MigrateCommand {
     /// Stop a migration that has not switched, and remove all that it made
     Cancel(Errands),
     /// After the switch, drop the old table and the triggers
-    Finish(Errands),
+    Finish {
+        #[command(flatten)]
+        errands: Errands,
+        /// After a move, drop the old table even if it has rows that the new one lacks
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -103,7 +110,7 @@ impl MigrateCommand {
             }
             Self::Switch(errands) => (errands, Errand::Switch),
             Self::Cancel(errands) => (errands, Errand::Cancel),
-            Self::Finish(errands) => (errands, Errand::Finish),
+            Self::Finish { errands, force } => (errands, Errand::Finish { is_forced: force }),
         };
         Session::new(&subject, &pace, errand).perform().await
     }

@@ -81,24 +81,49 @@ pub fn heirs(connection: &Connection, old: &Definition, spec: &Spec) -> Result<V
 
 /// The tables whose foreign keys point at this one. They would follow it through a rename.
 pub async fn refuse_children(connection: &mut Connection, name: &TableName) -> Result<()> {
-    let sql = format!(
-        "SELECT constraint_name, table_schema, table_name FROM information_schema.key_column_usage \
-         WHERE referenced_table_schema = {} AND referenced_table_name = {} LIMIT 1",
-        quote_text(&name.database),
-        quote_text(&name.table)
-    );
-    let Some((key, database, table)) = connection.first::<(String, String, String)>(sql).await? else { return Ok(()) };
-    Err(Fault::stop(
-        format!(
-            "foreign key {} of {database}.{table} points at {name}, and would stay with the old table",
-            quote(&key)
+    let (database, table) = (quote_text(&name.database), quote_text(&name.table));
+    // InnoDB's own list has the tables that the account may not see too.
+    let in_innodb = match !connection.server.mariadb && connection.server.version >= 80003 {
+        true => format!(
+            "SELECT id, for_name FROM information_schema.innodb_foreign WHERE ref_name = CONCAT({database}, '/', {table})"
         ),
+        false => {
+            let [database, table] =
+                [&database, &table].map(|name| format!("CAST(CONVERT({name} USING filename) AS BINARY)"));
+            format!(
+                "SELECT id, for_name FROM information_schema.innodb_sys_foreign WHERE ref_name = CONCAT({database}, '/', {table})"
+            )
+        }
+    };
+    let visible = format!(
+        "SELECT constraint_name, CONCAT(table_schema, '.', table_name) FROM information_schema.key_column_usage \
+         WHERE referenced_table_schema = {database} AND referenced_table_name = {table}"
+    );
+    let grants: Vec<Vec<u8>> = connection.rows("SHOW GRANTS").await?;
+    let has_global = |privilege: &str| {
+        let global = |grant: &Vec<u8>| Some(String::from_utf8_lossy(grant).split_once(" ON *.* ")?.0.to_owned());
+        grants.iter().filter_map(global).any(|list| list.contains(privilege) || list.contains("ALL PRIVILEGES"))
+    };
+    let sql = match (has_global("REFERENCES"), has_global("PROCESS")) {
+        (true, _) => visible,
+        (_, true) => in_innodb,
+        _ => {
+            let error = format!(
+                "{} may not see whether a table in another database has a foreign key to {name}",
+                connection.url
+            );
+            return Err(Fault::reconfigure(error, format!("GRANT PROCESS ON *.* TO {}", connection.url.user)));
+        }
+    };
+    let Some((key, child)) = connection.first::<(String, String)>(sql).await? else { return Ok(()) };
+    Err(Fault::stop(
+        format!("foreign key {} of {child} points at {name}, and would stay with the old table", quote(&key)),
         "drop that key, migrate, and add it again with `foreign_key_checks = 0`",
     ))
 }
 
 /// A sync copies a table again after the switch, and the other sites' writes to it would lose meanwhile.
-async fn refuse_site(connection: &mut Connection, name: &TableName) -> Result<()> {
+pub async fn refuse_site(connection: &mut Connection, name: &TableName) -> Result<()> {
     let (database, named) =
         (TableName::OTTER_DATABASE, quote_text(&serde_json::to_string(name).expect("it is plain data")));
     if !exists(connection, &TableName::new(database, "marks")).await?
@@ -159,7 +184,7 @@ pub async fn refuse_unfit(connection: &mut Connection, old: &Definition, spec: &
         refuse(true, &error, "drop that key, migrate, and add it again with `foreign_key_checks = 0`");
     }
     problems.extend(refuse_children(connection, name).await.err());
-    problems.extend(refuse_site(connection, name).await.err());
+
     if !may_see_triggers(connection, name).await? {
         let fix = format!("GRANT TRIGGER ON {}.* TO {}", quote(&name.database), connection.url.user);
         problems.push(Fault::reconfigure(format!("{} may not see whether {name} has triggers", connection.url), fix));

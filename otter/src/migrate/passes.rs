@@ -25,6 +25,7 @@ use crate::{
 
 const WAVE: Duration = Duration::from_secs(1);
 const VERIFICATIONS_MAX: usize = 3;
+const BEHIND_MAX: Duration = Duration::from_secs(30);
 
 /// What the connections of a copy share.
 struct Copying<'a, 'm, 'p> {
@@ -56,7 +57,6 @@ impl Copying<'_, '_, '_> {
         }
     }
 
-    /// A wave ends early at a refusal, which may well end the job.
     async fn cut(&mut self, pair: &mut Pair) -> Result<Option<(usize, Chunk)>> {
         if self.began.elapsed() > WAVE {
             return Ok(None);
@@ -79,6 +79,7 @@ impl Copying<'_, '_, '_> {
     }
 
     async fn land(&mut self, number: usize, chunk: &Chunk, (rows, left): (u64, Left), time: Duration) -> Result<()> {
+        // A refusal may well end the job, so it ends the wave.
         if !left.refused.is_empty() {
             self.began -= WAVE;
         }
@@ -128,8 +129,13 @@ impl Migration<'_> {
     }
 
     pub async fn catch_up(&mut self, crew: &mut Crew<'_>) -> Outcome<()> {
+        let mut began = Instant::now();
         self.round(crew).await?;
         while !crew.backlog.is_current || crew.backlog.has_suspects() {
+            if began.elapsed() > BEHIND_MAX {
+                began = Instant::now();
+                tracing::warn!("still catching up with the clients' writes; if this lasts, raise --threads");
+            }
             self.round(crew).await?;
         }
         Ok(())

@@ -41,6 +41,7 @@ fn keeps_values([old, new]: &[Value; 2]) -> bool {
     let are_integers = matches!((&from.kind, &to.kind), (ColumnKind::Integer { .. }, ColumnKind::Integer { .. }));
     old.sql == quote(&from.name)
         && (to.nullable || !from.nullable)
+        && (from.generated || !to.generated)
         && (are_integers || (&from.declared, &from.kind) == (&to.declared, &to.kind))
 }
 
@@ -87,6 +88,12 @@ impl Plan {
                 _ => {}
             }
         }
+
+        // A column that becomes generated must come out as it was.
+        let heirs_of = heirs.iter().enumerate().filter_map(|(from, heir)| Some((from, (*heir)?)));
+        let is_newly_generated =
+            |(from, to): &(usize, usize)| new.table.columns[*to].generated && !old.table.columns[*from].generated;
+        pairs.extend(heirs_of.filter(is_newly_generated).map(|(from, to)| values(from, to)));
 
         let depends_on_zone = pairs.iter().any(|[old, new]| is_instant(&old.column) != is_instant(&new.column))
             || origins.iter().any(|(_, origin)| matches!(origin, Origin::Expression(set) if set.depends_on_zone))

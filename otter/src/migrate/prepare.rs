@@ -25,7 +25,9 @@ const DEFERRING_ROWS_MIN: u64 = 10_000;
 /// The state of a job of which nothing is done yet.
 pub async fn begin(connection: &mut Connection, table: &TableName, spec: &Spec) -> Result<State> {
     let (old, names) = (original::read(connection, table).await?, Names::new(table, spec));
-    original::heirs(connection, &old, spec)?;
+    let triggers = carried::read(connection, table).await?;
+    carried::refuse_broken(&triggers, &old, &original::heirs(connection, &old, spec)?)?;
+    original::refuse_site(connection, table).await?;
     original::refuse_read_only(connection).await?;
     for name in [&names.old, &names.moved] {
         if original::exists(connection, name).await? {
@@ -40,7 +42,7 @@ pub async fn begin(connection: &mut Connection, table: &TableName, spec: &Spec) 
         spec: spec.clone(),
         step: Step::Preparing,
         definition: original::printed(connection, table).await?.0,
-        triggers: carried::read(connection, table).await?,
+        triggers,
         is_instant: false,
         may_be_instant: true,
         owns_destination: false,
@@ -50,6 +52,7 @@ pub async fn begin(connection: &mut Connection, table: &TableName, spec: &Spec) 
         progress: Progress { total_rows: original::size(connection, table).await?.rows, ..Progress::default() },
         pause: None,
         repaired_rows: 0,
+        was_safe: false,
     })
 }
 
@@ -72,6 +75,9 @@ pub async fn examine(pair: &mut Pair, plan: &Plan, names: &Names, state: &State)
         return Err(Fault::stop(error, "drop it, move the table, and create it there"));
     }
     let later = later_triggers(pair, plan, names, state).await?;
+    if !state.triggers.iter().any(carried::Trigger::is_before_insert) {
+        fill::refuse_spoilt_defaults(pair.target(), plan)?;
+    }
     if state.spec.is_audited() {
         return Ok(());
     }
@@ -81,7 +87,9 @@ pub async fn examine(pair: &mut Pair, plan: &Plan, names: &Names, state: &State)
 /// Whether the table that `--to` names is there, and may be used as it is.
 pub async fn may_adopt(pair: &mut Pair, names: &Names, spec: &Spec) -> Result<bool> {
     let is_same_server = pair.source.server.fingerprint.clone() == pair.target().server.fingerprint;
-    if is_same_server && names.new == names.table {
+    let is_folded =
+        pair.source.server.lower_case_names && names.new.to_string().to_lowercase() == names.table.to_string();
+    if is_same_server && (names.new == names.table || is_folded) {
         return Err(Fault::reconfigure(
             "--to names the table itself",
             "name another server, or another database in the URL's path",
@@ -168,7 +176,7 @@ impl Migration<'_> {
                 cdc_mysql::quote_table(&self.names.moved)
             );
             self.pair.source.execute(moved).await?;
-            self.add_triggers(&mirror::guards(&self.names)).await?;
+            self.add_triggers(&mirror::guards(&plan, &self.names)).await?;
         }
         crash_point("prepared");
         Ok(Step::Copying)

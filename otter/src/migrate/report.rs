@@ -7,7 +7,7 @@ use super::{
     fill, original,
     plan::{Origin, Plan},
     prepare,
-    session::Site,
+    session::{Site, other_job},
     shadow,
     spec::{Mode, Spec, Subject},
     state::{Names, State, Step, working_name},
@@ -40,15 +40,16 @@ pub fn advice(step: Step, state: &State) -> &'static str {
 }
 
 pub fn switched(names: &Names, state: &State) -> String {
-    let Names { table, new, old, .. } = names;
+    let Names { table, old, .. } = names;
+    let new = state.spec.to.as_ref().map(ToString::to_string).unwrap_or_default();
     match &state.spec {
         _ if state.is_instant => format!("{table} is altered; the server did it instantly"),
         spec if spec.is_audited() => format!(
-            "it is safe to switch from {table} to the new {new}: they are equal, after {} repairs; `otter migrate finish` drops the old one",
+            "it is safe to switch to {new}: the tables are equal (rows repaired: {}); `otter migrate finish` drops the old one",
             state.repaired_rows
         ),
         spec if spec.to.is_some() => {
-            format!("{table} has moved to the new {new} and refuses writes; `otter migrate finish` drops it")
+            format!("{table} has moved to {new}; the old table refuses writes, and `otter migrate finish` drops it")
         }
         _ => format!("{table} is switched; `otter migrate finish` drops the old table, {old}"),
     }
@@ -76,7 +77,7 @@ pub async fn status(subject: &Subject, as_json: bool) -> Result<()> {
                 Some(state.spec.show()),
                 matches!(state.step, Step::Copying | Step::Verifying).then(|| state.progress.to_string()),
                 state.pause.as_ref().filter(|_| is_running).map(|reason| format!("paused: {reason}")),
-                (state.repaired_rows > 0).then(|| format!("{} rows repaired", state.repaired_rows)),
+                (state.repaired_rows > 0).then(|| format!("rows repaired: {}", state.repaired_rows)),
                 (!is_running && state.step != Step::Switched)
                     .then(|| "no otter is running it; `otter migrate run` goes on".to_owned()),
             ];
@@ -89,8 +90,14 @@ pub async fn status(subject: &Subject, as_json: bool) -> Result<()> {
 /// Tries the change on an empty table, which is kept out of the binlog if the account may do that.
 pub async fn preview(subject: &Subject, spec: Option<Spec>) -> Result<()> {
     let mut site = Site::of(subject).await?;
-    let is_begun = site.state().await?.is_some_and(|state| !(state.is_instant && state.is_switched()));
-    let Some(spec) = spec.filter(|_| !is_begun) else { return status(subject, false).await };
+    let spec = match (site.state().await?, spec) {
+        (Some(state), Some(spec)) if spec != state.spec => match state.is_instant && state.is_switched() {
+            true => spec,
+            false => return Err(other_job(&site.table, &state)),
+        },
+        (None, Some(spec)) => spec,
+        _ => return status(subject, false).await,
+    };
     let Site { connection: mut source, table, .. } = site;
     let (state, names) = (prepare::begin(&mut source, &table, &spec).await?, Names::new(&table, &spec));
     let mut pair = Pair { source, remote: None };

@@ -22,13 +22,21 @@ use super::{
 };
 use crate::{
     job::{Claim, Locker, Record, Request, Throttle, crash_point},
-    verify::{Definition, Pair},
+    verify::{Definition, Key, Pair, Range},
 };
 
 const REST: Duration = Duration::from_millis(50);
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 /// After a hold, a table that was verified within this time is verified again.
 const QUICK_VERIFICATION: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner {
+    Run,
+    Hold,
+    /// `switch` has found no otter running the job.
+    Switch,
+}
 
 pub struct Claims {
     pub source: Claim,
@@ -63,6 +71,8 @@ pub struct Migration<'a> {
 pub struct Crew<'a> {
     pub pairs: Vec<Pair>,
     pub backlog: Backlog<'a>,
+    /// Rows that are compared once more under the lock.
+    pub witnesses: Vec<Key>,
 }
 
 impl<'a> Migration<'a> {
@@ -111,19 +121,20 @@ impl<'a> Migration<'a> {
     }
 
     /// Returns what to tell the user.
-    pub async fn run(&mut self, holds: bool) -> Outcome<String> {
+    pub async fn run(&mut self, manner: Manner) -> Outcome<String> {
         while !self.state.is_switched() {
             match self.state.step {
                 Step::Preparing => self.prepare().await?,
-                _ if self.state.is_instant => self.alter_instantly(holds).await?,
-                _ => self.copy_and_switch(holds).await?,
+                _ if self.state.is_instant => self.alter_instantly(manner == Manner::Hold).await?,
+                _ => self.copy_and_switch(manner).await?,
             }
         }
         self.tidy().await?;
         Ok(report::switched(&self.names, self.state))
     }
 
-    async fn copy_and_switch(&mut self, holds: bool) -> Outcome<()> {
+    async fn copy_and_switch(&mut self, manner: Manner) -> Outcome<()> {
+        let (holds, was_safe) = (manner == Manner::Hold, self.state.was_safe);
         let plan = self.plan().await?;
         let mut pairs = try_join_all((0..self.pace.threads).map(|_| self.claims.connect())).await?;
         let (spec, url) = (&self.state.spec, &self.pair.source.url);
@@ -134,11 +145,11 @@ impl<'a> Migration<'a> {
                 Feed::Binlog(Box::new(watch.map_err(lost)?))
             }
         };
-        let audit = spec.is_audited().then(|| Audit::new(self.pace.grace));
+        let audit = spec.is_audited().then(|| Audit::new(self.pace.grace, !was_safe || manner != Manner::Switch));
         let copier = Copier::new(&plan, spec, &mut pairs).await?;
         let mut backlog = Backlog::new(&copier, feed, audit);
         backlog.strays = self.state.repaired_rows;
-        let crew = &mut Crew { pairs, backlog };
+        let crew = &mut Crew { pairs, backlog, witnesses: Vec::new() };
 
         if self.state.step == Step::Copying {
             self.copy(crew).await?;
@@ -148,8 +159,14 @@ impl<'a> Migration<'a> {
             shadow::add_indexes(self.pair.target(), &plan.new, &self.state.deferred).await?;
             crash_point("indexed");
         }
+        if self.state.spec.is_mirrored() {
+            crew.witnesses = super::switch::witnesses(&mut self.pair.source, &plan).await?;
+        }
         let began = Instant::now();
-        self.verify(crew).await?;
+        // A full verification would undo what the application may have written to the new table alone.
+        if !was_safe {
+            self.verify(crew).await?;
+        }
         let is_quick = began.elapsed() < QUICK_VERIFICATION;
         if self.state.spec.is_audited() {
             self.audit(crew, holds).await?;
@@ -203,6 +220,7 @@ impl<'a> Migration<'a> {
                 audit.start_again();
             }
             let step = if audit.is_clean() { Step::Ready } else { Step::Auditing };
+            self.state.was_safe |= step == Step::Ready;
             if step == Step::Ready && !holds {
                 return Ok(());
             }
@@ -221,7 +239,7 @@ impl<'a> Migration<'a> {
     /// One round, with its progress saved now and then. Returns how many rows it dealt with.
     pub async fn round(&mut self, crew: &mut Crew<'_>) -> Outcome<usize> {
         let copied = (self.state.step == Step::Copying)
-            .then(|| crate::verify::Range { after: None, through: self.state.copied_through.clone() });
+            .then(|| Range { after: None, through: self.state.copied_through.clone() });
         let count = crew.backlog.round(&mut crew.pairs, copied.as_ref()).await?;
         (self.state.bookmark, self.state.repaired_rows) = (crew.backlog.applied.clone(), crew.backlog.strays);
         if self.saved.elapsed() >= SAVE_EVERY {

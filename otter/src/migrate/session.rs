@@ -12,7 +12,8 @@ use cdc_program::{Fault, Recovery, Result, Retries, print};
 
 use super::{
     Halt, Outcome, ending, prepare,
-    run::{Claims, Migration},
+    report::step_name,
+    run::{Claims, Manner, Migration},
     spec::{Pace, Spec, Subject},
     state::{State, Step},
 };
@@ -26,7 +27,7 @@ pub enum Errand {
     Run { spec: Option<Spec>, holds: bool },
     Switch,
     Cancel,
-    Finish,
+    Finish { is_forced: bool },
 }
 
 /// A connection to a table's server, and its job there.
@@ -93,7 +94,7 @@ impl<'a> Session<'a> {
         let mut state = match (stored, &self.errand) {
             (Some(state), _) => state,
             (None, _) if self.doom.is_some() => return Err(self.failure(&table)),
-            (None, Errand::Cancel | Errand::Finish) => return Ok(Some(format!("{table} has no migration"))),
+            (None, Errand::Cancel | Errand::Finish { .. }) => return Ok(Some(format!("{table} has no migration"))),
             (None, Errand::Run { spec: Some(spec), .. }) if !self.has_job => {
                 prepare::begin(&mut site.connection, &table, spec).await?
             }
@@ -107,7 +108,7 @@ impl<'a> Session<'a> {
             (None, _) => {
                 return Err(Fault::reconfigure(
                     format!("{table} has no migration"),
-                    "begin one with `otter migrate run` and --alter, --set or --to",
+                    "if one has failed, its `run` says why; begin one with `otter migrate run` and --alter, --set or --to",
                 )
                 .into());
             }
@@ -123,11 +124,7 @@ impl<'a> Session<'a> {
                 return Ok(site.record.remove(&mut site.connection).await.map(|()| None)?);
             }
             if is_other && state.step != Step::Cancelling {
-                let way = if state.is_switched() { "finish" } else { "cancel" };
-                let error = format!("{table} has another migration: {}", state.spec.show());
-                return Err(
-                    Fault::stop(error, format!("run that one again, or end it with `otter migrate {way}`")).into()
-                );
+                return Err(other_job(&table, &state).into());
             }
             if site.record.request(&mut site.connection).await? == Some(Request::Cancel) {
                 site.record.ask(&mut site.connection, None).await?;
@@ -136,9 +133,24 @@ impl<'a> Session<'a> {
 
         let (mut remote, mut claims) = (None, Claims { source: claim, remote: None });
         if let Some(to) = &state.spec.to {
-            let there = remote.insert(Site::open(&to.url(self.subject.to.as_deref())?, to.table.clone()).await?);
-            let claim = Claim::take(&mut there.connection, &format!("{} here", there.job), CLAIM_WAIT).await?;
-            claims.remote = Some(claim.ok_or_else(|| self.busy(&to.table))?);
+            match Site::open(&to.url(self.subject.to.as_deref())?, to.table.clone()).await {
+                Ok(there) => {
+                    let there = remote.insert(there);
+                    let claim = Claim::take(&mut there.connection, &format!("{} here", there.job), CLAIM_WAIT).await?;
+                    claims.remote = Some(claim.ok_or_else(|| self.busy(&to.table))?);
+                }
+                // The other server may be gone for good, and this one must still be freed.
+                Err(fault) if fault.recovery == Recovery::Retry && matches!(self.errand, Errand::Cancel) => {
+                    tracing::warn!("{}; leaving {} there", fault.error, to.table);
+                }
+                Err(fault) => {
+                    return Err(Fault {
+                        fix: "start that server, or give its URL and password with --to".into(),
+                        ..fault
+                    }
+                    .into());
+                }
+            }
         }
         let mut migration = Migration::open(claims, site.record.clone(), &table, &mut state, self.pace).await?;
         if is_new {
@@ -162,10 +174,10 @@ impl<'a> Session<'a> {
                 Err(self.failure(&table))
             }
             Errand::Cancel => Ok(Some(migration.cancel().await?)),
-            Errand::Finish => Ok(Some(migration.finish().await?)),
+            Errand::Finish { is_forced } => Ok(Some(migration.finish(*is_forced).await?)),
             _ if migration.state.step == Step::Cancelling => Ok(migration.cancel().await.map(|_| None)?),
-            Errand::Run { holds, .. } => migration.run(*holds).await.map(Some),
-            Errand::Switch => migration.run(false).await.map(Some),
+            Errand::Run { holds, .. } => migration.run(if *holds { Manner::Hold } else { Manner::Run }).await.map(Some),
+            Errand::Switch => migration.run(Manner::Switch).await.map(Some),
         }
     }
 
@@ -187,8 +199,14 @@ impl<'a> Session<'a> {
             }
         };
         loop {
-            if site.state().await?.is_some_and(|state| !state.is_switched()) {
-                self.has_job = true;
+            if let Some(state) = site.state().await?.filter(|state| !state.is_switched()) {
+                if !std::mem::replace(&mut self.has_job, true) && request == Request::Switch {
+                    tracing::info!(
+                        "{} will switch once it can, even if this command is stopped; it is {}",
+                        site.table,
+                        step_name(state.step)
+                    );
+                }
                 site.record.ask(&mut site.connection, Some(request)).await?;
             }
             match Claim::take(&mut site.connection, &site.job, Duration::ZERO).await? {
@@ -208,6 +226,12 @@ impl<'a> Session<'a> {
             )
         }
     }
+}
+
+pub fn other_job(table: &TableName, state: &State) -> Fault {
+    let way = if state.is_switched() { "finish" } else { "cancel" };
+    let error = format!("{table} has another migration: {}", state.spec.show());
+    Fault::stop(error, format!("run that one again, or end it with `otter migrate {way}`"))
 }
 
 /// Keeps the claims alive. Ends only with a fault.

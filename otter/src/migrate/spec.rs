@@ -83,6 +83,13 @@ pub struct Destination {
     tls_ca: Option<PathBuf>,
 }
 
+impl std::fmt::Display for Destination {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let host = self.server.rsplit_once('@').and_then(|(_, rest)| rest.split('?').next());
+        write!(f, "{} on {}", self.table, host.unwrap_or_default())
+    }
+}
+
 impl Destination {
     pub fn url(&self, given: Option<&str>) -> Result<MysqlUrl> {
         let url = MysqlUrl { tls_ca: self.tls_ca.clone(), ..MysqlUrl::from_argument(&self.server)? };
@@ -161,7 +168,14 @@ impl Change {
             mode: self.mode.unwrap_or_default(),
             to: subject.to.as_ref().map(destination).transpose()?,
         };
-        Ok((spec.alter.is_some() || !spec.sets.is_empty() || spec.to.is_some()).then_some(spec))
+        let asks = spec.alter.is_some() || !spec.sets.is_empty() || spec.to.is_some();
+        if !asks && self.mode.is_some() {
+            return Err(Fault::reconfigure(
+                "--mode is given, and no change",
+                "add --alter, --set or --to; to resume a job, leave it out",
+            ));
+        }
+        Ok(asks.then_some(spec))
     }
 }
 
@@ -190,7 +204,23 @@ fn clauses(alter: &str, table: &TableName) -> Result<String> {
             "join them with commas, as in `ADD a INT, DROP b`",
         ));
     }
-    Ok(alter.to_owned())
+    Ok(without_methods(alter))
+}
+
+/// ALGORITHM and LOCK say how the server is to go about a change, which is now otter's business.
+fn without_methods(alter: &str) -> String {
+    let (mut kept, mut start, mut depth) = (Vec::new(), 0, 0);
+    for word in words(alter) {
+        match &*word.text {
+            "(" => depth += 1,
+            ")" => depth -= 1,
+            "," if depth == 0 => kept.push(&alter[std::mem::replace(&mut start, word.span.end)..word.span.start]),
+            _ => {}
+        }
+    }
+    kept.push(&alter[start..]);
+    kept.retain(|clause| !matches!(&words(clause)[..], [first, _] | [first, _, _] if ["algorithm", "lock"].contains(&&*first.text)));
+    if kept.is_empty() { "FORCE".to_owned() } else { kept.join(",").trim().to_owned() }
 }
 
 fn assignment(set: &str) -> Result<(String, String)> {
@@ -245,7 +275,12 @@ mod tests {
     #[test]
     fn a_pasted_statement_gives_its_clauses() {
         let item = TableName::new("shop", "item");
-        for alter in ["ADD a INT", "alter table `item` ADD a INT;\n", "ALTER TABLE shop.item\nADD a INT ; "] {
+        for alter in [
+            "ADD a INT",
+            "LOCK NONE, ADD a INT, ALGORITHM=INPLACE",
+            "alter table `item` ADD a INT;\n",
+            "ALTER TABLE shop.item\nADD a INT ; ",
+        ] {
             assert_eq!(clauses(alter, &item).as_deref(), Ok("ADD a INT"));
         }
         assert!(clauses("ALTER TABLE other ADD a INT", &item).is_err());

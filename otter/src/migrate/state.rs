@@ -33,7 +33,7 @@ pub enum Step {
 pub struct State {
     pub spec: Spec,
     pub step: Step,
-    /// The table's definition at the start, and after an instant switch the new one.
+    /// The definition of the table that has the user's name: at the start, and once it has switched.
     pub definition: String,
     pub triggers: Vec<Trigger>,
     pub is_instant: bool,
@@ -51,6 +51,8 @@ pub struct State {
     pub pause: Option<String>,
     /// Rows that differed with no change under way.
     pub repaired_rows: u64,
+    /// The application has been told that it may leave the old table, so a row that differs may be newer in the new one.
+    pub was_safe: bool,
 }
 
 impl State {

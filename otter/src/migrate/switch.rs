@@ -12,7 +12,7 @@
 use std::time::{Duration, Instant};
 
 use cdc_change::TableName;
-use cdc_mysql::{Connection, quote_table};
+use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Recovery, Result};
 
 use super::{
@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     job::{crash_point, unlock},
-    verify::{Pair, Scope},
+    verify::{Key, Pair, Rows, values},
 };
 
 const SENTRY_COLUMN: &str = "otter_sentry";
@@ -36,13 +36,34 @@ const ROUNDS_MAX: usize = 8;
 const DRAINED_ROWS_MAX: usize = 5_000;
 const LISTEN_MAX: Duration = Duration::from_millis(200);
 const QUEUE_WITHIN: Duration = Duration::from_millis(500);
-const SAMPLE_ROWS: usize = 16;
+const WITNESSES_PER_PARTITION: usize = 4;
 
 pub async fn is_sentry(connection: &mut Connection, name: &TableName) -> Result<bool> {
     Ok(connection
         .table(name)
         .await?
         .is_some_and(|table| table.columns.len() == 1 && table.column(SENTRY_COLUMN).is_some()))
+}
+
+/// Some rows from each partition of both tables. TRUNCATE and EXCHANGE PARTITION fire no trigger, and would leave these
+/// in only one.
+pub async fn witnesses(connection: &mut Connection, plan: &Plan) -> Result<Vec<Key>> {
+    let mut keys = Vec::new();
+    for Rows { name, key, .. } in [plan.source(), plan.target()] {
+        let partitions = format!(
+            "SELECT DISTINCT IFNULL(subpartition_name, partition_name) FROM information_schema.partitions \
+             WHERE table_schema = {} AND table_name = {}",
+            quote_text(&name.database),
+            quote_text(&name.table)
+        );
+        for partition in connection.rows::<Option<String>>(partitions).await? {
+            let only = partition.map(|partition| format!(" PARTITION ({})", quote(&partition))).unwrap_or_default();
+            let select =
+                format!("SELECT {} FROM {}{only} LIMIT {WITNESSES_PER_PARTITION}", key.reads(), quote_table(name));
+            keys.extend(values(connection, select).await?.iter().map(|row| key.selected(row)));
+        }
+    }
+    Ok(keys)
 }
 
 impl Migration<'_> {
@@ -53,8 +74,7 @@ impl Migration<'_> {
         }
         let (source, names) = (&mut self.pair.source, &self.names);
         let has_happened = if self.state.is_instant {
-            let definition = original::printed(source, &names.table).await?.0;
-            std::mem::replace(&mut self.state.definition, definition) != self.state.definition
+            original::printed(source, &names.table).await?.0 != self.state.definition
         } else if self.state.spec.to.is_some() {
             original::exists(source, &names.moved).await?
                 && source.one(format!("SELECT COUNT(*) FROM {}", quote_table(&names.moved))).await?
@@ -68,16 +88,17 @@ impl Migration<'_> {
         while self.must_hold(holds).await? {
             tokio::time::sleep(LISTEN_MAX).await;
         }
-        Self::require_unchanged(&mut self.pair.source, &self.names, self.state).await?;
-        self.enter(Step::Switching).await?;
-        let (source, table) = (&mut self.pair.source, &self.names.table);
+        let (source, table) = (&mut self.claims.source.connect().await?, &self.names.table.clone());
         self.locker.lock(source, &[table]).await?;
+        // Only from here on can a new definition be taken for this job's own.
+        Self::require_unchanged(source, &self.names, self.state).await?;
+        self.enter(Step::Switching).await?;
         let outcome =
             source.execute(shadow::instant_alter(table, self.state.spec.alter.as_deref().unwrap_or_default())).await;
         unlock(source).await?;
         crash_point("renamed");
         match outcome {
-            Ok(_) => self.state.definition = original::printed(source, table).await?.0,
+            Ok(_) => {}
             // A table takes only so many instant changes.
             Err(fault) if fault.recovery == Recovery::Stop => {
                 (self.state.is_instant, self.state.may_be_instant) = (false, false);
@@ -119,6 +140,16 @@ impl Migration<'_> {
         if renamer.is_some() {
             let sentry = format!("{} ({SENTRY_COLUMN} INT PRIMARY KEY)", quote_table(&self.names.old));
             self.pair.source.execute(format!("CREATE TABLE IF NOT EXISTS {sentry}")).await?;
+        }
+        if self.state.spec.is_mirrored() {
+            crew.witnesses.extend(
+                witnesses(&mut self.pair.source, crew.backlog.copier.plan)
+                    .await?
+                    .into_iter()
+                    .chain(self.state.copied_through.clone()),
+            );
+            crew.witnesses.sort();
+            crew.witnesses.dedup();
         }
         for _ in 0..ROUNDS_MAX {
             if self.round(crew).await? <= SMALL_ROUND_ROWS && crew.backlog.is_current {
@@ -162,6 +193,10 @@ impl Migration<'_> {
             crew.backlog.apply(pairs, None).await?;
             return Ok(false);
         }
+        if !pairs[0].differences(&plan.comparison, &crew.witnesses).await?.is_empty() {
+            let error = format!("{} lost or gained rows with no trigger firing, as by TRUNCATE", plan.old.name);
+            return Err(Halt::Doomed(Fault::stop(error, "run the migration again")));
+        }
         carry_counter(&mut pairs[0], plan).await?;
         crash_point("drained");
 
@@ -204,7 +239,7 @@ impl Migration<'_> {
         if is_dropped? { renamed.map(|_| true) } else { Ok(false) }
     }
 
-    /// No row tells of a change to the definition or the triggers, nor does a trigger of TRUNCATE.
+    /// No row tells of a change to the definition or the triggers.
     async fn require_same_table(&mut self, pair: &mut Pair, plan: &Plan) -> Outcome<()> {
         let (state, table) = (&*self.state, &self.names.table);
         Self::require_unchanged(&mut pair.source, &self.names, state).await?;
@@ -212,7 +247,9 @@ impl Migration<'_> {
         let own = listed.iter().filter(|(name, _)| !triggers::is_otters(name)).map(|(name, created)| (name, created));
         let ours = match &state.spec {
             spec if spec.is_mirrored() => mirror::names(table).to_vec(),
-            spec if spec.to.is_some() => mirror::guards(&self.names).into_iter().map(|guard| guard.name).collect(),
+            spec if spec.to.is_some() => {
+                mirror::guards(plan, &self.names).into_iter().map(|guard| guard.name).collect()
+            }
             _ => Vec::new(),
         };
         let changed =
@@ -222,14 +259,7 @@ impl Migration<'_> {
         {
             return Err(changed(&format!("the triggers of {table} were changed")));
         }
-        if state.spec.is_mirrored() {
-            let mut sample =
-                plan.target().keys(pair.target(), Scope::default(), &format!("LIMIT {SAMPLE_ROWS}")).await?;
-            sample.extend(state.copied_through.clone());
-            if pair.differences(&plan.comparison, &sample).await?.values().any(|[old, _]| old.rows == 0) {
-                return Err(changed(&format!("{table} lost rows with no trigger firing")));
-            }
-        }
+
         Ok(())
     }
 }

@@ -2,12 +2,14 @@
 
 use cdc_change::TableName;
 use cdc_mysql::{Connection, quote, quote_table, quote_text};
-use cdc_program::{Fault, Result};
+use cdc_program::{Fault, Recovery, Result};
 
 use crate::job::{Locker, unlock};
 
 pub struct NewTrigger {
     pub name: String,
+    /// The user's trigger that it is, or stands in for.
+    pub own_name: Option<String>,
     /// Assignments for SET, under which the body is to be read.
     pub settings: Option<String>,
     pub create: String,
@@ -18,7 +20,7 @@ impl NewTrigger {
     pub fn new(name: TableName, when: &str, table: &TableName, body: &str) -> Self {
         let create =
             format!("CREATE TRIGGER {} {when} ON {} FOR EACH ROW {body}", quote_table(&name), quote_table(table));
-        Self { name: name.table, settings: None, create }
+        Self { name: name.table, own_name: None, settings: None, create }
     }
 
     pub async fn create(&self, connection: &mut Connection) -> Result<()> {
@@ -33,7 +35,13 @@ impl NewTrigger {
         }
         outcome.map(drop).map_err(|fault| match fault.error.ends_with("(error 1419)") {
             true => Fault::reconfigure(fault.error, "this migration needs triggers: set `log_bin_trust_function_creators = ON`, or use an account with SUPER"),
-            false => fault.about(format_args!("trigger {}", quote(&self.name))),
+            false => match &self.own_name {
+                Some(name) if fault.recovery != Recovery::Retry => {
+                    let fix = "drop it for the migration, or make it fit the new table and use an account that may name its definer";
+                    Fault::stop(format!("trigger {} cannot be carried over: {}", quote(name), fault.error), fix)
+                }
+                _ => fault,
+            },
         })
     }
 }

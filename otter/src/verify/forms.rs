@@ -72,8 +72,13 @@ fn forms(pair: &[Value; 2]) -> Forms {
     let both = |form: &dyn Fn(&str) -> String| [form(&source.sql), form(&target.sql)];
     let cast = |to: &str| Forms::Plain(both(&|sql| format!("CAST({sql} AS {to})")));
     let decimal = |scale: u8| cast(&format!("DECIMAL(65, {scale})"));
-    // Plainly printed, these have fewer digits than they hold. A sum would lose the sign of -0.
-    let double = |sql: &str| format!("{sql} * 1e0");
+    // Plainly printed, these have fewer digits than they hold. The sum makes -0 the 0 that MariaDB stores for it.
+    let double = |sql: &str| format!("{sql} + 0e0");
+    let unless = |is_lost: String, forms: Forms| match forms {
+        Forms::Plain([kept, target]) | Forms::Bytes([kept, target]) => {
+            Forms::Plain([format!("IF({is_lost}, 'lost', CONCAT({kept}))"), format!("CONCAT({target})")])
+        }
+    };
     let (from, to) = (&source.column.kind, &target.column.kind);
     match (from, to, scale(from), scale(to)) {
         (Bit { .. }, Bit { .. }, ..) => cast("UNSIGNED"),
@@ -84,17 +89,31 @@ fn forms(pair: &[Value; 2]) -> Forms {
         (Float, Text { .. } | Integer { .. } | Decimal { .. }, ..) => {
             Forms::Plain([double(&source.sql), as_float(&target.sql)])
         }
-        (_, Float, ..) if source.is_computed() || matches!(from, Text { .. }) => {
-            Forms::Plain([as_float(&source.sql), double(&target.sql)])
+        (Double, Float, ..) if source.is_computed() => Forms::Plain([as_float(&source.sql), double(&target.sql)]),
+        // A FLOAT keeps any six digits.
+        (Text { .. }, Float, ..) => {
+            let (exact, nearest) = (format!("CAST({} AS DECIMAL(65, 30))", source.sql), as_float(&source.sql));
+            let is_lost = format!("{nearest} <> {exact} AND ROUND({exact}, 5 - FLOOR(LOG10(ABS({exact})))) <> {exact}");
+            unless(is_lost, Forms::Plain([nearest, double(&target.sql)]))
+        }
+        (Text { .. }, Double, ..) => decimal(30),
+        // Leading zeros are part of a code, such as a postal one.
+        (Text { .. }, .., Some(_)) => unless(format!("{} REGEXP '^[+-]?0[0-9]'", as_text(&source.sql)), decimal(30)),
+        (Text { .. }, Time { .. }, ..) => {
+            unless(format!("{} REGEXP '[0-9][-/]'", as_text(&source.sql)), cast("TIME(6)"))
+        }
+        // The server takes a member's position, which is surely not what is meant if the labels are numbers.
+        (Enum { labels } | Set { labels }, .., Some(_)) | (_, Enum { labels } | Set { labels }, Some(_), _)
+            if labels.iter().any(|label| label.parse::<f64>().is_ok()) =>
+        {
+            Forms::Bytes(both(&as_text))
         }
         (_, Float | Double, Some(scale), _) => decimal(scale),
-        (Double, Float | Double | Text { .. } | Integer { .. } | Decimal { .. }, ..) | (Text { .. }, Double, ..) => {
-            Forms::Plain(both(&double))
-        }
+        (Double, Float | Double | Text { .. } | Integer { .. } | Decimal { .. }, ..) => Forms::Plain(both(&double)),
         (Enum { .. } | Set { .. }, .., Some(_)) | (_, Enum { .. } | Set { .. }, Some(_), _) => {
             Forms::Plain(both(&|sql| format!("CAST({sql} + 0 AS DECIMAL(65, 30))")))
         }
-        (Text { .. } | Json | Date | Time { .. } | DateTime { .. } | Timestamp { .. }, .., Some(_)) => decimal(30),
+        (Json | Date | Time { .. } | DateTime { .. } | Timestamp { .. }, .., Some(_)) => decimal(30),
 
         (Date | Time { .. } | DateTime { .. } | Timestamp { .. }, ..) if from == to && !source.is_computed() => {
             Forms::Plain(both(&str::to_owned))

@@ -74,7 +74,7 @@ impl KeyColumn {
         match self.kind {
             Float | Double => {
                 let number = str::from_utf8(bytes).ok().and_then(|text| text.parse::<f64>().ok());
-                number.map_or_else(|| bytes.to_vec(), |number| format!("{number:e}").into_bytes())
+                number.map_or_else(|| bytes.to_vec(), |number| format!("{:e}", number + 0.0).into_bytes())
             }
             Decimal { .. } | Time { .. } | DateTime { .. } | Timestamp { .. } => {
                 while bytes.contains(&b'.') && matches!(bytes.last(), Some(b'0' | b'.')) {
@@ -89,8 +89,10 @@ impl KeyColumn {
     fn spell_cell(&self, cell: Cell<'_>) -> Option<Vec<u8>> {
         let Cell::Value(bytes) = cell else { return None };
         Some(match &self.kind {
-            ColumnKind::Float => format!("{:e}", f64::from(f32::from_le_bytes(bytes.try_into().ok()?))).into_bytes(),
-            ColumnKind::Double => format!("{:e}", f64::from_le_bytes(bytes.try_into().ok()?)).into_bytes(),
+            ColumnKind::Float => {
+                format!("{:e}", f64::from(f32::from_le_bytes(bytes.try_into().ok()?)) + 0.0).into_bytes()
+            }
+            ColumnKind::Double => format!("{:e}", f64::from_le_bytes(bytes.try_into().ok()?) + 0.0).into_bytes(),
             ColumnKind::Text { charset } if self.is_converted => charset.decode(bytes)?.into_owned().into_bytes(),
             ColumnKind::Enum { labels } => match number_from_cell(bytes).checked_sub(1) {
                 Some(index) => labels.get(index as usize)?.clone().into_bytes(),

@@ -91,7 +91,7 @@ async fn tables_are_compared_as_the_sync_maps_them() {
     let rows = inserts(
         "user",
         700,
-        "CONCAT(ELT(n % 3 + 1, 'É', 'z', 'a'), n), 1, n, n / 2, n / 7, n * 1e20 / 3, '2020-01-01', '{\"a\": \"é\"}', 'y', 9",
+        "CONCAT(ELT(n % 3 + 1, 'É', 'z', 'a'), n), 1, n, n / 2, n / 7, IF(n = 5, ROUND(-0.2e0), n * 1e20 / 3), '2020-01-01', '{\"a\": \"é\"}', 'y', 9",
     );
     let order = |n| {
         format!(
@@ -101,7 +101,7 @@ async fn tables_are_compared_as_the_sync_maps_them() {
     };
     pipeline.source.sql(&format!("{user}; {rows}; {}; {}", order(0), order(1))).await;
     let wider = "CREATE DATABASE copy; CREATE TABLE copy.person (own INT, name VARCHAR(20) CHARSET utf8mb4 COLLATE utf8mb4_bin PRIMARY KEY, \
-                 n BIGINT, price DECIMAL(12,4), f DOUBLE, d DOUBLE, at DATETIME(3), doc LONGTEXT CHARSET utf8mb4, e ENUM('x', 'y', 'z'), bits BIT(9));
+                 n BIGINT, price DECIMAL(12,4), f DOUBLE, d DOUBLE, at DATETIME(3), doc LONGTEXT CHARSET utf8mb4, e ENUM('x', 'y', 'z'), bits BIT(9), UNIQUE (n));
                  CREATE TABLE copy.orders (id BIGINT PRIMARY KEY, n INT)";
     pipeline.target.sql(wider).await;
     let keys = r#"rename = { "shop" = "copy", "shop.user" = "copy.person", "shop.order_*" = "copy.orders" }
@@ -111,7 +111,8 @@ async fn tables_are_compared_as_the_sync_maps_them() {
     assert_mentions(&check(&pipeline.suite, &[]).await.success(), &["1500 rows in 2 tables, 0 differ"]);
 
     let damage = "USE copy; UPDATE person SET price = price + 0.0001, own = 5 WHERE name = 'É3';
-        UPDATE person SET at = at + INTERVAL 1000 MICROSECOND WHERE name = 'z4'; DELETE FROM orders WHERE id IN (600, 601)";
+        UPDATE person SET at = at + INTERVAL 1000 MICROSECOND WHERE name = 'z4';
+        UPDATE person SET n = NULL WHERE n = 3; UPDATE person SET n = 3 WHERE n = 4; UPDATE person SET n = 4 WHERE n IS NULL; DELETE FROM orders WHERE id IN (600, 601)";
     pipeline.target.sql(damage).await;
     assert_finds(
         &pipeline.suite,

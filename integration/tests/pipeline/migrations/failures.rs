@@ -1,6 +1,7 @@
 //! Jobs that must fail or be refused, and leave the table as it was.
 
-use integration::{Flavor, Server};
+use integration::{Flavor, Server, inserts, until};
+use mysql_async::prelude::Queryable;
 
 use super::{Job, MODES, assert_like_model, in_both, reset, server};
 use crate::{flavors, sources::assert_mentions};
@@ -8,7 +9,13 @@ use crate::{flavors, sources::assert_mentions};
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, v TYPE); INSERT INTO t VALUES (1, GOOD)";
 
 /// The column's type, a value that fits, one that does not, and the change.
-const MISFITS: [[&str; 4]; 11] = [
+const MISFITS: [[&str; 4]; 17] = [
+    ["VARCHAR(20)", "'0.1'", "'16777217'", "MODIFY v FLOAT"],
+    ["VARCHAR(20)", "'0.1'", "'12345678901234567891'", "MODIFY v DOUBLE"],
+    ["VARCHAR(20)", "'-10:00:00'", "'2020-03-04 10:00:00'", "MODIFY v TIME"],
+    ["VARCHAR(9)", "'0'", "'00501'", "MODIFY v INT"],
+    ["ENUM('1', '20')", "'1'", "'20'", "MODIFY v INT"],
+    ["INT", "2", "5", "MODIFY v INT AS (id * 2) STORED"],
     ["VARCHAR(9)", "'ab'", "'abcdef'", "MODIFY v VARCHAR(3)"],
     ["VARCHAR(9)", "'ab'", "'ab    '", "MODIFY v VARCHAR(3)"],
     ["VARCHAR(9)", "'é'", "'獭'", "MODIFY v VARCHAR(9) CHARSET latin1"],
@@ -69,7 +76,18 @@ async fn what_cannot_be_done_right_is_refused_with_the_reason() {
     let job = Job::on(&server);
     let plain = "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT)";
     let wider: &[&str] = &["--alter", "MODIFY v BIGINT"];
-    let refusals: [(&str, &[&str], &str); 12] = [
+    let refusals: [(&str, &[&str], &str); 15] = [
+        (
+            "CREATE TABLE t (id INT PRIMARY KEY, v INT, w CHAR(36) DEFAULT (UUID()))",
+            &["--set", "w=v"],
+            "default that varies",
+        ),
+        (plain, &["--alter", "ADD w CHAR(9), MODIFY v CHAR(9)", "--set", "w=HEX(v)"], "of another kind"),
+        (
+            &format!("{plain}; CREATE TRIGGER own BEFORE INSERT ON t FOR EACH ROW SET NEW.v = 1"),
+            &["--alter", "CHANGE v w INT"],
+            "trigger `own` uses `v`",
+        ),
         ("CREATE TABLE t (v INT)", wider, "no primary key"),
         (
             "CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE t (id INT PRIMARY KEY, v INT, FOREIGN KEY (id) REFERENCES p (id))",
@@ -80,7 +98,7 @@ async fn what_cannot_be_done_right_is_refused_with_the_reason() {
         (
             &format!("{plain}; CREATE TRIGGER own BEFORE INSERT ON t FOR EACH ROW SET NEW.v = 1"),
             &["--alter", "DROP v"],
-            "Unknown column 'v'",
+            "trigger `own` uses `v`",
         ),
         (plain, &["--alter", "DROP id"], "`id` is in the key"),
         (plain, &["--alter", "RENAME TO u"], "renames the table"),
@@ -91,13 +109,28 @@ async fn what_cannot_be_done_right_is_refused_with_the_reason() {
         (plain, &["--alter", "DROP PRIMARY KEY, ADD PRIMARY KEY (id, v)", "--mode", "double-write"], "--mode chase"),
         ("CREATE VIEW t AS SELECT 1 v", wider, "has no table shop.t"),
     ];
-    for (setup, options, reason) in refusals {
+    // MySQL 5.7 has no expression as a default.
+    for (setup, options, reason) in refusals.into_iter().skip(usize::from(server.flavor() == Flavor::Mysql57)) {
         reset(&server, setup).await;
         assert_mentions(&job.fails("run", &[options, &["--dry-run"]].concat()).await, &[reason]);
         assert_mentions(&job.fails("run", options).await, &[reason]);
         assert_eq!(job.status().await["step"], serde_json::Value::Null);
         assert_eq!(server.sql("SHOW TABLES FROM shop").await, server.sql("SHOW TABLES FROM model").await);
     }
+
+    let partitioned = "CREATE TABLE t (id INT PRIMARY KEY, v INT) PARTITION BY RANGE (id DIV 100) \
+        (PARTITION a VALUES LESS THAN (1), PARTITION b VALUES LESS THAN (2), PARTITION c VALUES LESS THAN (3))";
+    reset(&server, &format!("{partitioned}; {}", inserts("t", 300, "n, n"))).await;
+    let mut reader = server.connect().await;
+    let running = job.hold(&[wider, &["--mode", "double-write"]].concat()).await;
+    // Once the job is past its last verification, only the look under the lock can tell.
+    reader.query_drop("BEGIN; SELECT * FROM shop.t LIMIT 1").await.unwrap();
+    let truncate = async {
+        until("the job tries to switch", async || job.status().await["step"] == "switching").await;
+        reader.query_drop("ALTER TABLE shop.t TRUNCATE PARTITION b").await.unwrap();
+    };
+    tokio::join!(truncate, job.fails("switch", &[]));
+    assert_mentions(&running.exits_with(1).await, &["no trigger firing"]);
 
     for mode in MODES {
         for meddling in [

@@ -35,7 +35,7 @@ async fn by_chase(source: &Server, target: &Server) {
     let mut stale = source.connect().await;
     stale.query_drop("BEGIN; SELECT * FROM model.t LIMIT 1").await.unwrap();
     job.crash_at("renamed", "run", &options).await;
-    for write in ["INSERT INTO shop.t VALUES (-1, 0, '')", "UPDATE shop.t SET n = 1", "DELETE FROM shop.t"] {
+    for write in ["INSERT INTO shop.t VALUES (-1, 0, '')", "UPDATE shop.t SET n = n + 1", "DELETE FROM shop.t"] {
         let refusal = stale.query_drop(write).await;
         assert!(matches!(&refusal, Err(Error::Server(error)) if error.state == "45000"), "{write}: {refusal:?}");
     }
@@ -87,6 +87,31 @@ async fn by_double_write(source: &Server, target: &Server) {
     until("the missed writes are repaired", async || job.status().await["repaired_rows"] == 5).await;
     job.ok("switch", &[]).await;
     assert_mentions(&running.exits_with(0).await, &["missed writes to", "it is safe to switch"]);
+    in_both(source, "INSERT INTO t VALUES (-2, 0, 'late')").await;
+    assert_mentions(&job.fails("finish", &[]).await, &["(id = -2)", "--force"]);
+    target.sql("INSERT INTO shop.t VALUES (-2, 0, 'late')").await;
     job.ok("finish", &[]).await;
     assert_same(&contents(target, "shop").await, &contents(source, "model").await, "a double write");
+
+    // The application leaves the old table too early, and while no otter is watching.
+    reset(source, &table(5)).await;
+    reset(target, "DO 0").await;
+    drop(job.hold(&["--to", &url, "--mode", "double-write", "--grace", "100ms"]).await);
+    target.sql("UPDATE shop.t SET n = 7 WHERE id = 1; DELETE FROM shop.t WHERE id = 2; INSERT INTO shop.t VALUES (9, 0, '')").await;
+    let moved_on = contents(target, "shop").await;
+    job.ok("switch", &["--grace", "100ms"]).await;
+    assert_same(&contents(target, "shop").await, &moved_on, "writes to the new table alone");
+    job.ok("finish", &[]).await;
+
+    reset(source, "CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)").await;
+    job.ok("run", &["--to", &format!("{url}/emptied")]).await;
+    target.sql("TRUNCATE emptied.t").await;
+    assert_mentions(&job.fails("finish", &[]).await, &["the new table is empty"]);
+    job.ok("finish", &["--force"]).await;
+
+    reset(source, &table(5)).await;
+    drop(job.hold(&["--to", &format!("{url}/lost")]).await);
+    target.kill();
+    job.ok("cancel", &[]).await;
+    super::assert_like_model(source, "a cancel without the other server").await;
 }

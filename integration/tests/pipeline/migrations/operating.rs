@@ -80,6 +80,11 @@ async fn instant(server: &Server) {
         server.sql(&format!("ALTER TABLE model.t {alter}")).await;
         assert_like_model(server, alter).await;
     }
+    let mut reader = server.connect().await;
+    reader.query_drop("BEGIN; SELECT * FROM shop.t LIMIT 1").await.unwrap();
+    job.start(&["--alter", "ADD c INT"]).logs(&["open transactions keep"]).await;
+    reader.query_drop("ALTER TABLE shop.t ADD KEY (n)").await.unwrap();
+    assert_mentions(&job.fails("run", &["--alter", "ADD c INT"]).await, &["was altered during"]);
     assert_mentions(&job.ok("run", &["--alter", "DROP a"]).await, &["__otter_old"]);
     job.ok("finish", &[]).await;
 }
@@ -119,12 +124,16 @@ async fn a_job_waits_for_a_replica_and_needs_no_super() {
         "CREATE USER dba; GRANT ALL ON shop.* TO dba; GRANT SELECT, INSERT, UPDATE, DELETE, CREATE ON _otter.* TO dba";
     primary.sql(grants).await;
     let job = Job { url: primary.url().replace("root", "dba"), ..Job::on(&primary) };
-    assert_mentions(&job.fails("run", &WIDER).await, &["GRANT REPLICATION"]);
+    assert_mentions(&job.fails("run", &WIDER).await, &["GRANT REPLICATION", "GRANT PROCESS"]);
+    primary.sql("GRANT PROCESS ON *.* TO dba").await;
     assert_mentions(
         &job.fails("run", &["--alter", ALTER, "--mode", "double-write"]).await,
         &["log_bin_trust_function_creators"],
     );
     primary.sql("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO dba").await;
+    primary.sql("CREATE TABLE model.hidden (t INT, FOREIGN KEY (t) REFERENCES shop.t (id))").await;
+    assert_mentions(&job.fails("run", &WIDER).await, &["hidden points at shop.t"]);
+    primary.sql("DROP TABLE model.hidden").await;
     catch_up(&replica, &primary).await;
     assert_mentions(&Job::on(&replica).fails("run", &WIDER).await, &["read-only"]);
 

@@ -1,6 +1,6 @@
 //! Keys, types and names of many kinds, with writes before the switch and after it.
 
-use integration::{Server, inserts, quote};
+use integration::{Flavor, Server, inserts, quote};
 
 use super::{Job, MODES, assert_like_model, in_both, reset, server};
 use crate::flavors;
@@ -109,6 +109,7 @@ async fn the_result_is_that_of_a_plain_alter() {
         }
         odd_names(&server, " a.b *?\\,é", "chase").await;
         old_and_new_code(&server).await;
+        defaults(&server).await;
     }
 }
 
@@ -151,4 +152,25 @@ async fn old_and_new_code(server: &Server) {
         rows,
         [["ADA", "5", "100", "36"], ["Robert", "6", "100", "36"], ["cy", "5", "NULL", "36"], ["Diana", "9", "4", "36"]]
     );
+}
+
+/// Only a value that is exactly the default is filled, however the server prints that.
+async fn defaults(server: &Server) {
+    reset(server, "CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1)").await;
+    let text = if server.flavor() == Flavor::Mysql57 { "CHAR(9) DEFAULT '[]'" } else { "JSON DEFAULT (JSON_ARRAY())" };
+    let alter = format!(
+        "MODIFY v BIGINT, ADD a {text}, ADD b BINARY(1) NOT NULL DEFAULT '', ADD c CHAR(1) DEFAULT 'x', \
+         ADD d TIMESTAMP NOT NULL DEFAULT '2001-01-01', ADD e DATETIME DEFAULT CURRENT_TIMESTAMP"
+    );
+    let sets = ["a=JSON_ARRAY(v)", "b=v", "c=v", "d=FROM_UNIXTIME(v)", "e=MAKEDATE(2020, v)"];
+    let options: Vec<_> = ["--alter", &alter].into_iter().chain(sets.iter().flat_map(|set| ["--set", set])).collect();
+    let job = Job::on(server);
+    job.ok("run", &options).await;
+    let writes = "SET time_zone = '-03:00'; INSERT INTO shop.t (id, v) VALUES (2, 2);
+        INSERT INTO shop.t VALUES (3, 3, '[7]', 'b', 'X', FROM_UNIXTIME(9), '2022-02-02');
+        SELECT a, b, c, UNIX_TIMESTAMP(d), DATE(e) FROM shop.t WHERE id > 1 ORDER BY id";
+    assert_eq!(server.sql(writes).await, [["[2]", "2", "2", "2", "2020-01-02"], ["[7]", "b", "X", "9", "2022-02-02"]]);
+    server.sql("DROP TABLE shop.t__otter_old").await;
+    assert!(job.attempt("run", &options).await.stderr.is_empty(), "a job that has switched is not run again");
+    job.ok("finish", &[]).await;
 }
