@@ -124,17 +124,17 @@ async fn is_left_out(connection: &mut Connection, plan: &Plan, index: usize) -> 
         && !words(definition.split(" CHECK (").next().unwrap_or_default())
             .iter()
             .any(|word| definition[word.span.clone()].starts_with('`'));
+    // MySQL 5.7 sets the time after the trigger has run.
+    let is_now = definition.to_lowercase().contains(" default current_timestamp") && connection.server.version >= 80000;
     match (filled.and(defaults).as_deref(), &column.kind) {
         (Err(fault), _) if fault.recovery != Recovery::Stop => Err(fault.clone()),
         (Ok([None]), _) if is_constant => Ok(is_null),
         (Ok([Some(hex)]), _) if is_constant => Ok(format!("{is_null} OR {} = x'{hex}'", exact(column, "NEW."))),
-        (Ok(_), ColumnKind::DateTime { fraction } | ColumnKind::Timestamp { fraction })
-            if definition.to_lowercase().contains(" default current_timestamp") =>
-        {
+        (Ok(_), ColumnKind::DateTime { fraction } | ColumnKind::Timestamp { fraction }) if is_now => {
             Ok(format!("{is_null} OR NEW.{name} = NOW({fraction})"))
         }
         _ => Err(Fault::stop(
-            format!("{name} has a default that varies, so a trigger could not tell it from a client's value"),
+            format!("{name} has a default that varies, which a trigger could not rightly replace"),
             "give the column a constant default or none until `finish`",
         )),
     }

@@ -88,11 +88,11 @@ pub async fn refuse_children(connection: &mut Connection, name: &TableName) -> R
             "SELECT id, for_name FROM information_schema.innodb_foreign WHERE ref_name = CONCAT({database}, '/', {table})"
         ),
         false => {
-            let [database, table] =
-                [&database, &table].map(|name| format!("CAST(CONVERT({name} USING filename) AS BINARY)"));
-            format!(
-                "SELECT id, for_name FROM information_schema.innodb_sys_foreign WHERE ref_name = CONCAT({database}, '/', {table})"
-            )
+            // There a name is spelt as its file's, with `@` and a code for each unusual character.
+            let spell =
+                |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "@%").replace('_', "\\_");
+            let pattern = quote_text(&format!("{}/{}", spell(&name.database), spell(&name.table)));
+            format!("SELECT id, for_name FROM information_schema.innodb_sys_foreign WHERE ref_name LIKE {pattern}")
         }
     };
     let visible = format!(

@@ -82,6 +82,11 @@ fn forms(pair: &[Value; 2]) -> Forms {
     let (from, to) = (&source.column.kind, &target.column.kind);
     match (from, to, scale(from), scale(to)) {
         (Bit { .. }, Bit { .. }, ..) => cast("UNSIGNED"),
+        (Integer { .. }, Integer { .. }, ..)
+            if !source.is_computed() && !pair.iter().any(|value| value.column.declared.contains("zerofill")) =>
+        {
+            Forms::Plain(both(&str::to_owned))
+        }
         // The sum drops ZEROFILL's zeros.
         (.., Some(a), Some(b)) if a == b && !source.is_computed() => Forms::Plain(both(&|sql| format!("{sql} + 0"))),
         (.., Some(a), Some(b)) => decimal(a.max(b)),

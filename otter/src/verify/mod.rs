@@ -4,7 +4,7 @@
 //! rows, and it can be taken apart: the sum of some rows can be subtracted from it. A set whose sums differ is cut into
 //! buckets by its keys' hashes, and only the rows of buckets that differ are listed.
 //!
-//! A row that differs all the while is found, but for one chance in 2^32. A row that is being changed may be found too,
+//! A row that differs all the while is found, but for one chance in 2^31. A row that is being changed may be found too,
 //! so what is found is only a suspect. The caller knows how changes travel, and so how to clear one.
 
 mod forms;

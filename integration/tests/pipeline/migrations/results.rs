@@ -158,9 +158,10 @@ async fn old_and_new_code(server: &Server) {
 async fn defaults(server: &Server) {
     reset(server, "CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1)").await;
     let text = if server.flavor() == Flavor::Mysql57 { "CHAR(9) DEFAULT '[]'" } else { "JSON DEFAULT (JSON_ARRAY())" };
+    let now = if server.flavor() == Flavor::Mysql57 { "NULL" } else { "CURRENT_TIMESTAMP" };
     let alter = format!(
         "MODIFY v BIGINT, ADD a {text}, ADD b BINARY(1) NOT NULL DEFAULT '', ADD c CHAR(1) DEFAULT 'x', \
-         ADD d TIMESTAMP NOT NULL DEFAULT '2001-01-01', ADD e DATETIME DEFAULT CURRENT_TIMESTAMP"
+         ADD d TIMESTAMP NOT NULL DEFAULT '2001-01-01', ADD e DATETIME DEFAULT {now}"
     );
     let sets = ["a=JSON_ARRAY(v)", "b=v", "c=v", "d=FROM_UNIXTIME(v)", "e=MAKEDATE(2020, v)"];
     let options: Vec<_> = ["--alter", &alter].into_iter().chain(sets.iter().flat_map(|set| ["--set", set])).collect();
