@@ -33,7 +33,11 @@ impl Term {
 
 /// Runs `work` to its end even if the caller goes away, as a client that hangs up does.
 pub async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
-    match tokio::spawn(work).await {
+    outcome(tokio::spawn(work)).await
+}
+
+pub async fn outcome<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await {
         Ok(outcome) => outcome,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         // The process is ending.

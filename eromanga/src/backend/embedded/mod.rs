@@ -24,6 +24,7 @@ use tokio::{
 };
 
 use super::{Backend, Hint, LogName, Opened, READ_AHEAD_BYTES, RESERVE_BYTES, ReadLog, Wanted, WriteError};
+use crate::term::outcome;
 
 /// Each takes a thread, and the allocator keeps a heap for each thread.
 const READS_AT_ONCE: usize = 2;
@@ -59,7 +60,7 @@ impl Backend for Embedded {
             LogName::Records => self.folder.join("records"),
         };
         let (summary, writer) = block_in_place(|| writer::recover(&folder, name == LogName::Records))?;
-        Ok(Opened { summary, reader: Box::new(Segments(folder)), writer: Box::new(writer) })
+        Ok(Opened { summary, reader: Box::new(Segments(folder)), writer: Box::new(writer::SharedWriter::new(writer)) })
     }
 
     async fn fill_reserve(&self) -> Result<(), WriteError> {
@@ -75,6 +76,10 @@ impl Backend for Embedded {
     }
 }
 
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    outcome(spawn_blocking(work)).await
+}
+
 struct Segments(PathBuf);
 
 #[async_trait]
@@ -82,7 +87,7 @@ impl ReadLog for Segments {
     async fn read(&self, wanted: Wanted, hint: Option<Hint>) -> Result<(Vec<Batch>, Option<Hint>)> {
         static READS: Semaphore = Semaphore::const_new(READS_AT_ONCE);
         let (folder, _turn) = (self.0.clone(), READS.acquire().await);
-        spawn_blocking(move || read(&folder, wanted, hint)).await.expect("it does not panic")
+        blocking(move || read(&folder, wanted, hint)).await
     }
 }
 

@@ -5,12 +5,12 @@ use std::{
     io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::{Arc, Mutex},
 };
 
 use async_trait::async_trait;
 use cdc_change::{Batch, Damage};
 use cdc_program::{Fault, Result};
-use tokio::task::block_in_place;
 
 use super::{
     files::{self, disk_fault, write_error},
@@ -130,6 +130,22 @@ impl Writer {
         Ok(())
     }
 
+    fn begin_segment(&mut self, offset: u64, checkpoint: &[u8]) -> io::Result<()> {
+        self.clear_debris()?;
+        files::replace(&self.folder.join(CHECKPOINT_FILE), checkpoint)?;
+        self.file = files::open_or_create(&segment::path(&self.folder, offset))?;
+        (self.segment, self.length, self.synced_length) = (offset, 0, 0);
+        Ok(())
+    }
+
+    fn trim(&self, offset: u64) -> Result<()> {
+        let old = segment::list(&self.folder)?.into_iter().filter(|first| *first < offset);
+        // One at a time, so that a power cut leaves no hole.
+        old.map(|first| segment::path(&self.folder, first)).try_for_each(|path| {
+            fs::remove_file(&path).and_then(|()| files::sync_parent(&path)).map_err(disk_fault(&path))
+        })
+    }
+
     fn clear_debris(&mut self) -> io::Result<()> {
         if self.has_debris {
             self.file.set_len(self.length).and_then(|()| self.file.sync_data())?;
@@ -143,35 +159,43 @@ impl Writer {
     }
 }
 
+/// Does the writer's waiting on other threads. `block_in_place` would move the runtime's workers from thread to thread,
+/// and the allocator would keep a heap as large as all readers need for each.
+pub struct SharedWriter(Arc<Mutex<Writer>>);
+
+impl SharedWriter {
+    pub fn new(writer: Writer) -> Self {
+        Self(Arc::new(writer.into()))
+    }
+
+    async fn elsewhere<T: Send + 'static>(&self, work: impl FnOnce(&mut Writer) -> T + Send + 'static) -> T {
+        let writer = self.0.clone();
+        super::blocking(move || work(&mut writer.lock().expect("no holder panics"))).await
+    }
+}
+
 #[async_trait]
-impl WriteLog for Writer {
+impl WriteLog for SharedWriter {
     async fn append(&mut self, batches: &[Batch], durability: Durability) -> Result<usize, WriteError> {
-        // On a full disk, the debris is in the way of the records.
-        let mut write = || self.write(batches, durability).inspect_err(|_| drop(self.clear_debris()));
-        let written = if durability == Durability::Synced { block_in_place(write) } else { write() };
-        written.map(|()| batches.len()).map_err(write_error(&self.folder))
+        let batches = batches.to_vec();
+        let append = move |writer: &mut Writer| {
+            // On a full disk, the debris is in the way of the records.
+            let written = writer.write(&batches, durability).inspect_err(|_| drop(writer.clear_debris()));
+            written.map(|()| batches.len()).map_err(write_error(&writer.folder))
+        };
+        match durability {
+            Durability::Synced => self.elsewhere(append).await,
+            Durability::Written => append(&mut self.0.lock().expect("no holder panics")),
+        }
     }
 
     async fn begin_segment(&mut self, offset: u64, checkpoint: Vec<u8>) -> Result<(), WriteError> {
-        let begin = || {
-            self.clear_debris()?;
-            files::replace(&self.folder.join(CHECKPOINT_FILE), &checkpoint)?;
-            files::open_or_create(&segment::path(&self.folder, offset))
-        };
-        self.file = block_in_place(begin).map_err(write_error(&self.folder))?;
-        (self.segment, self.length, self.synced_length) = (offset, 0, 0);
-        Ok(())
+        self.elsewhere(move |writer| writer.begin_segment(offset, &checkpoint).map_err(write_error(&writer.folder)))
+            .await
     }
 
     async fn trim(&mut self, offset: u64) -> Result<()> {
-        block_in_place(|| {
-            let old = segment::list(&self.folder)?.into_iter().filter(|first| *first < offset);
-            let mut paths = old.map(|first| segment::path(&self.folder, first));
-            // One at a time, so that a power cut leaves no hole.
-            paths.try_for_each(|path| {
-                fs::remove_file(&path).and_then(|()| files::sync_parent(&path)).map_err(disk_fault(&path))
-            })
-        })
+        self.elsewhere(move |writer| writer.trim(offset)).await
     }
 
     async fn confirm(&mut self) -> Result<()> {
