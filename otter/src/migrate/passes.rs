@@ -184,7 +184,7 @@ impl Migration<'_> {
                 chunks.lock().await.took(&chunk, time);
                 Ok::<_, Fault>(Some((chunk, sums)))
             };
-            let summed = try_join_all(crew.pairs.iter_mut().map(|pair| sum_up(pair))).await?;
+            let summed = try_join_all(crew.pairs.iter_mut().map(sum_up)).await?;
 
             // What is heard now includes every change that the frozen sums have seen.
             if summed.iter().flatten().any(|(_, sums)| sums[0] != sums[1]) {
