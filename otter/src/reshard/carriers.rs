@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use cdc_change::TableSchema;
+use cdc_change::{TableName, TableSchema};
 use cdc_config::{Hop, Role};
-use cdc_mysql::{Connection, quote};
+use cdc_mysql::{Connection, quote, quote_table};
 use cdc_program::{Fault, Result};
 use cdc_shard::{Shard, Slice, Spread};
 use futures_util::future::try_join_all;
+use mysql_async::Row;
 use tokio::sync::Mutex;
 
 use super::{
@@ -116,9 +117,32 @@ impl Carrier {
         forth.as_ref().ok_or_else(gone)?.catch_up(standby, primary, limit).await
     }
 
+    fn slice(&self, subject: Subject<'_>) -> Slice {
+        self.hop.slice.clone().unwrap_or_else(|| subject.cluster.slice(Vec::new(), true))
+    }
+
+    /// Whether each table has the same first key on both sides. No guard refuses a TRUNCATE, but this shows one quickly.
+    pub async fn begins_alike(&self, subject: Subject<'_>) -> Result<bool> {
+        let (mut source, mut target) = tokio::try_join!(subject.connect(&self.giver), subject.connect(&self.taker))?;
+        for name in subject.tables(&mut source, &self.giver).await? {
+            let Some(schema) = source.table(&name).await?.map(|table| table.schema(&name)) else { continue };
+            let Some(condition) = self.slice(subject).condition(&schema, quote) else { continue };
+            let key: Vec<_> = schema.key.iter().map(|column| quote(&schema.columns[*column].name)).collect();
+            let first = async |connection: &mut Connection, shard| {
+                let (key, table) = (key.join(", "), TableName::new(subject.cluster.database_of(shard), &name.table));
+                let sql = format!("SELECT {key} FROM {} WHERE {condition} ORDER BY {key} LIMIT 1", quote_table(&table));
+                Ok::<_, Fault>(connection.first::<Row>(sql).await?.map(Row::unwrap))
+            };
+            if first(&mut source, &self.giver).await? != first(&mut target, &self.taker).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Compares the rows that it carries, under live writes.
     pub async fn verify(&self, subject: Subject<'_>, repairs: bool) -> Result<Vec<Fault>> {
-        let slice = self.hop.slice.clone().unwrap_or_else(|| subject.cluster.slice(Vec::new(), true));
+        let slice = self.slice(subject);
         let patterns = subject.cluster.tables_of(&self.giver);
         let filter = move |schema: &TableSchema| {
             slice.condition(schema, quote).filter(|sql| patterns.covers(&schema.name) && sql != "FALSE")

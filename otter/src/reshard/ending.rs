@@ -16,6 +16,7 @@ use super::{
     guards::{Guards, Part},
     job::{Job, Phase},
     replication,
+    schema::check_delete_triggers,
     survey::{in_any, number_sql},
     switch::releases,
 };
@@ -48,7 +49,12 @@ impl<'a> Cleaner<'a> {
     /// everywhere are emptied too.
     async fn sweep(&mut self, shard: &Shard, held: &[Place], owned: Option<Place>) -> Result<()> {
         let (subject, mut throttle) = (self.subject, Throttle::new(self.limits)?);
-        let mut connection = subject.connect(shard).await?;
+        let mut guards = Guards::open(subject, shard).await?;
+        if guards.enrolled_as().await?.as_ref() != Some(shard) {
+            return Ok(());
+        }
+        let unguarded: Vec<_> = guards.lacking().await?.into_iter().map(|(table, ..)| table).collect();
+        let mut connection = guards.connection;
         let condition = |schema: &TableSchema| match subject.cluster.layout.spread(&schema.name.table)? {
             Spread::Everywhere => owned.is_none().then(|| "TRUE".to_owned()),
             Spread::ByKey(key) => {
@@ -58,9 +64,17 @@ impl<'a> Cleaner<'a> {
         };
         let has_strangers = held.iter().any(|place| owned.is_none_or(|owned| !place.is_within(owned)));
         for name in subject.tables(&mut connection, shard).await?.iter().filter(|_| has_strangers) {
-            marks::admit_guest(&mut connection, &subject.link()).await?;
+            check_delete_triggers(&mut connection, name).await?;
             let mut sweep = Sweep::new(&mut connection, name, condition).await?;
             while let Some((deletes, rows)) = sweep.next(&mut connection).await? {
+                if unguarded.contains(name) {
+                    return Err(Fault::stop(
+                        format!(
+                            "{name} on `{shard}` has no guards, and holds rows of other shards that may be nowhere else"
+                        ),
+                        "move those rows to their shards, or delete them if they are there already; then run this again",
+                    ));
+                }
                 let opening = ["BEGIN".into(), marks::guest_note(&subject.link(), &[])];
                 let statements = opening.into_iter().chain(deletes).chain(["COMMIT".into()]).collect();
                 run_statements(&mut connection, statements).await.map_err(|failure| failure.fault)?;
@@ -87,10 +101,18 @@ async fn within_reach(
 ) -> Result<BTreeSet<Shard>> {
     let mut reached = BTreeSet::new();
     for shard in shards.into_iter().collect::<BTreeSet<_>>() {
-        match subject.connect(&shard).await {
-            Ok(_) => drop(reached.insert(shard)),
+        let identify = async {
+            let mut guards = Guards::open(subject, &shard).await?;
+            guards.follow_failover().await?;
+            match guards.enrolled_as().await?.filter(|other| *other != shard) {
+                Some(other) => Err(Fault::retry(format!("the `url` of `{shard}` leads to `{other}`"), "correct it")),
+                None => Ok(()),
+            }
+        };
+        match identify.await {
+            Ok(()) => drop(reached.insert(shard)),
             Err(fault) if owners.contains(&shard) || fault.recovery != Recovery::Retry => return Err(fault),
-            Err(fault) => tracing::warn!("{}; it owns no keys, so its rows and guards stay on it", fault.error),
+            Err(fault) => tracing::warn!("{}; it owns no keys, so it is left as it is", fault.error),
         }
     }
     Ok(reached)
@@ -126,6 +148,12 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
         cleaner.claim.execute("DO 0").await?;
     }
     subject.change(|state| Ok(drop(state.job.take_if(|other| other.id == job.id)))).await?;
+    if subject.cluster.first_map().shards != job.to {
+        tracing::info!(
+            "set `shards` of [clusters.{name}] to {}, for a broker that loses its data",
+            super::list(&job.to)
+        );
+    }
     print(
         format!("`{name}` is finished: {} rows deleted from their old shards\n", cleaner.meter.progress.rows)
             .as_bytes(),
@@ -137,7 +165,6 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
 async fn check_owners(subject: Subject<'_>, job: &Job, all: &BTreeSet<Shard>) -> Result<()> {
     for shard in &job.to {
         let mut guards = Guards::open(subject, shard).await?;
-        guards.follow_failover().await?;
         let keep = "no row was deleted; bring back the server that took the switch";
         if guards.last_job(Part::Granted).await? != Some(job.id) || guards.connection.is_read_only().await? {
             return Err(Fault::stop(format!("`{shard}` is read-only, or does not hold the grant of this job"), keep));
@@ -189,12 +216,7 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         for shard in givers(subject, &job) {
             let mut guards = Guards::open(subject, &shard).await?;
             guards.fence_patiently(&[Part::Kept, Part::Granted]).await?;
-            guards
-                .reset(
-                    shard.place_in(&job.from.shards),
-                    &Handover::Cancelled { job: job.id, shard: shard.clone() }.encode(),
-                )
-                .await?;
+            guards.reset(&job.from.shards, &Handover::Cancelled { job: job.id, shard: shard.clone() }.encode()).await?;
         }
         subject.change_job(job.id, |job, _| job.phase = Phase::Preparing).await?;
     }
@@ -213,9 +235,10 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
     }
     for shard in job.to.iter().filter(|shard| !job.is_doubling && shards.contains(shard)) {
         if job.bare.contains(shard) {
-            let mut connection = subject.connect(shard).await?;
-            for table in subject.tables(&mut connection, shard).await? {
-                connection.execute(format!("DROP TABLE {}", quote_table(&table))).await?;
+            let mut guards = Guards::open(subject, shard).await?;
+            let is_enrolled = guards.enrolled_as().await?.as_ref() == Some(shard);
+            for table in subject.tables(&mut guards.connection, shard).await?.into_iter().filter(|_| is_enrolled) {
+                guards.connection.execute(format!("DROP TABLE {}", quote_table(&table))).await?;
             }
         } else {
             cleaner.sweep(shard, shard.place_in(&job.to).as_slice(), shard.place_in(&job.from.shards)).await?;
@@ -234,7 +257,7 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         match job.previous.as_deref() {
             Some(previous) if previous.to.contains(shard) => {
                 guards.fence_patiently(&[Part::Granted]).await?;
-                guards.grant(previous.id, shard.place_in(&previous.to), &[]).await?;
+                guards.grant(previous.id, &previous.to, &[]).await?;
             }
             _ if earlier.contains(shard) => {}
             _ => guards.remove().await?,

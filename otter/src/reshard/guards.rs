@@ -15,7 +15,7 @@ use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Recovery, Result};
 use cdc_shard::{Place, Shard, ShardKey, Spread};
 
-use super::Subject;
+use super::{Subject, list};
 use crate::{
     job::{IDLE_SECONDS_MAX, Locker, unlock, within},
     target::marks,
@@ -26,6 +26,9 @@ const TABLE: &str = "_otter.ownership";
 const COLUMNS: &str = "db VARBINARY(255) NOT NULL, server_id INT UNSIGNED NOT NULL, part TINYINT NOT NULL, \
     shard VARBINARY(400) NOT NULL, job BIGINT UNSIGNED NOT NULL, count INT NOT NULL, `index` INT NOT NULL, \
     next_count INT NOT NULL, next_index INT NOT NULL, PRIMARY KEY (link, db, server_id, part)";
+/// The list of shards by which ownership last changed. It outlasts the guards, to show a broker that has lost the map.
+const MAPS: &str = "_otter.maps";
+const MAP_COLUMNS: &str = "db VARBINARY(255) NOT NULL, shards MEDIUMBLOB NOT NULL, PRIMARY KEY (link, db)";
 const PREFIX: &str = "otter_guard_";
 const EVENTS: [(&str, &[&str]); 3] = [("INSERT", &["NEW"]), ("UPDATE", &["OLD", "NEW"]), ("DELETE", &["OLD"])];
 const EVERY_KEY: Place = Place { count: 1, index: 0 };
@@ -82,10 +85,15 @@ impl<'a> Guards<'a> {
     /// server, that is another shard and server than this.
     pub async fn enrol(&mut self, shard: &Shard, server_id: &str) -> Result<()> {
         marks::admit_guest(&mut self.connection, &self.subject.link()).await?;
-        marks::ensure_tables(&mut self.connection, &[("ownership", COLUMNS)]).await?;
+        marks::ensure_tables(&mut self.connection, &[("maps", MAP_COLUMNS), ("ownership", COLUMNS)]).await?;
         let ((link, database), shard) = (self.identity(), quote_text(&shard.to_string()));
         let rows = [0, 1].map(|part| format!("({link}, {database}, {server_id}, {part}, {shard}, 0, 1, -1, 1, 0)"));
-        self.connection.execute(format!("INSERT IGNORE INTO {TABLE} VALUES {}", rows.join(", "))).await.map(drop)
+        self.connection.execute(format!("INSERT IGNORE INTO {TABLE} VALUES {}", rows.join(", "))).await?;
+        // A server that has left may come back under another name.
+        let rename = format!(
+            "UPDATE {TABLE} SET shard = {shard} WHERE link = {link} AND db = {database} AND server_id = {server_id}"
+        );
+        self.connection.execute(format!("{rename} AND shard <> {shard}")).await.map(drop)
     }
 
     /// After a failover the shard's rows name its old primary.
@@ -102,6 +110,19 @@ impl<'a> Guards<'a> {
         Ok(())
     }
 
+    /// The shard that this server's database is enrolled as, which is another if a `url` has come to lead elsewhere.
+    pub async fn enrolled_as(&mut self) -> Result<Option<Shard>> {
+        let sql = format!("SELECT shard FROM {TABLE} WHERE {}", self.own_rows());
+        let name: Option<String> = if self.has_table().await? { self.connection.first(sql).await? } else { None };
+        Ok(name.and_then(|name| name.parse().ok()))
+    }
+
+    pub async fn last_map(&mut self) -> Result<Option<String>> {
+        let (link, database) = self.identity();
+        let sql = format!("SELECT shards FROM {MAPS} WHERE link = {link} AND db = {database}");
+        if self.has_table().await? { self.connection.first(sql).await } else { Ok(None) }
+    }
+
     /// The last job that released or granted, if the shard has its rows.
     pub async fn last_job(&mut self, part: Part) -> Result<Option<u64>> {
         let sql = format!("SELECT job FROM {TABLE} WHERE {} AND part = {}", self.own_rows(), part as u8);
@@ -111,11 +132,11 @@ impl<'a> Guards<'a> {
     /// Opens a transaction that holds these rows, and returns the last job of each. `None` if writers kept them for
     /// longer than `wait`. Otter has changed nothing by then, so it and no client is the victim of any deadlock.
     pub async fn fence(&mut self, parts: &[Part], wait: Duration) -> Result<Option<Vec<u64>>> {
-        let list: Vec<_> = parts.iter().map(|part| (*part as u8).to_string()).collect();
+        let numbers: Vec<_> = parts.iter().map(|part| (*part as u8).to_string()).collect();
         let select = format!(
             "SELECT job FROM {TABLE} WHERE {} AND part IN ({}) ORDER BY part FOR UPDATE",
             self.own_rows(),
-            list.join(",")
+            numbers.join(",")
         );
         self.connection.execute(format!("SET wait_timeout = {SILENT_SECONDS_MAX}; BEGIN")).await?;
         let outcome = self.connection.rows::<u64>(within(&self.connection.server, &select, wait)).await;
@@ -152,34 +173,40 @@ impl<'a> Guards<'a> {
     }
 
     /// Commits a change to a fenced row, with a note for the cluster's stream.
-    async fn commit(&mut self, part: Part, assignments: String, note: &[u8]) -> Result<()> {
-        let update = format!("UPDATE {TABLE} SET {assignments} WHERE {} AND part = {}; ", self.own_rows(), part as u8);
+    async fn commit(&mut self, part: Part, assignments: String, shards: &[Shard], note: &[u8]) -> Result<()> {
+        let ((link, database), shards) = (self.identity(), quote_text(&list(shards)));
+        let update = format!(
+            "UPDATE {TABLE} SET {assignments} WHERE {} AND part = {}; \
+             INSERT INTO {MAPS} VALUES ({link}, {database}, {shards}) ON DUPLICATE KEY UPDATE shards = {shards}; ",
+            self.own_rows(),
+            part as u8
+        );
         self.connection
             .execute([update.as_bytes(), &marks::guest_note(&self.subject.link(), note).sql].concat())
             .await?;
         self.end("COMMIT").await
     }
 
-    /// Keeps only the keys that are also in `next`.
-    pub async fn release(&mut self, job: u64, next: Option<Place>, note: &[u8]) -> Result<()> {
-        let (count, index) = place_values(next);
-        self.commit(Part::Kept, format!("job = {job}, next_count = {count}, next_index = {index}"), note).await
+    /// Keeps only the keys that are also its own among `shards`.
+    pub async fn release(&mut self, job: u64, shards: &[Shard], note: &[u8]) -> Result<()> {
+        let (count, index) = place_values(self.shard.place_in(shards));
+        self.commit(Part::Kept, format!("job = {job}, next_count = {count}, next_index = {index}"), shards, note).await
     }
 
-    pub async fn grant(&mut self, job: u64, place: Option<Place>, note: &[u8]) -> Result<()> {
-        let (count, index) = place_values(place);
-        self.commit(Part::Granted, format!("job = {job}, count = {count}, `index` = {index}"), note).await
+    pub async fn grant(&mut self, job: u64, shards: &[Shard], note: &[u8]) -> Result<()> {
+        let (count, index) = place_values(self.shard.place_in(shards));
+        self.commit(Part::Granted, format!("job = {job}, count = {count}, `index` = {index}"), shards, note).await
     }
 
-    /// Makes `place` all that the shard owns, in the first row. Both must be fenced.
-    pub async fn reset(&mut self, place: Option<Place>, note: &[u8]) -> Result<()> {
+    /// Makes its place among `shards` all that the shard owns, in the first row. Both must be fenced.
+    pub async fn reset(&mut self, shards: &[Shard], note: &[u8]) -> Result<()> {
         self.connection
             .execute(format!("UPDATE {TABLE} SET job = 0, `index` = -1 WHERE {} AND part = 1", self.own_rows()))
             .await?;
-        let ((count, index), (all, first)) = (place_values(place), place_values(Some(EVERY_KEY)));
+        let ((count, index), (all, first)) = (place_values(self.shard.place_in(shards)), place_values(Some(EVERY_KEY)));
         let assignments =
             format!("job = 0, count = {count}, `index` = {index}, next_count = {all}, next_index = {first}");
-        self.commit(Part::Kept, assignments, note).await
+        self.commit(Part::Kept, assignments, shards, note).await
     }
 
     /// Each trigger that the shard should have and has not, or has with another body: its table, its name and its SQL.

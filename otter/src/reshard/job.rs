@@ -6,7 +6,7 @@ use std::time::Duration;
 use cdc_link::BrokerClient;
 use cdc_mysql::Connection;
 use cdc_program::{Fault, Result, Retries, print};
-use cdc_shard::{ClusterRecord, Place, Shard, ShardMap};
+use cdc_shard::{ClusterRecord, Layout, Place, Shard, ShardMap};
 use serde::{Deserialize, Serialize};
 
 use super::{Subject, list};
@@ -21,6 +21,8 @@ const FORMAT: u32 = 1;
 pub struct Job {
     format: u32,
     pub id: u64,
+    /// The database and the layout by which rows were copied, and so by which they may be deleted.
+    pub rule: (String, Layout),
     pub from: ShardMap,
     pub to: Vec<Shard>,
     /// The new shards are the standbys.
@@ -28,6 +30,8 @@ pub struct Job {
     pub phase: Phase,
     pub verifies: bool,
     pub holds: bool,
+    /// It was started with `--on-switch`. The command is not stored, or whoever may write to the broker could run one.
+    pub tells: bool,
     pub request: Option<Request>,
     pub progress: Progress,
     /// The new shards that had none of the tables.
@@ -53,18 +57,20 @@ pub enum Phase {
 }
 
 impl Job {
-    pub fn new(from: ShardMap, to: Vec<Shard>, is_doubling: bool, previous: Option<Job>) -> Self {
+    pub fn new(subject: Subject<'_>, from: ShardMap, to: Vec<Shard>, is_doubling: bool, previous: Option<Job>) -> Self {
         let (id, previous) = (fastrand::u64(1..1 << 48), previous.map(Box::new));
         let (verifies, holds, request, progress, bare) = (true, false, None, Progress::default(), Vec::new());
         Self {
             format: FORMAT,
             id,
+            rule: (subject.cluster.database.clone(), subject.cluster.layout.clone()),
             from,
             to,
             is_doubling,
             phase: Phase::Preparing,
             verifies,
             holds,
+            tells: false,
             request,
             progress,
             bare,
@@ -87,7 +93,8 @@ impl Job {
         let mut standbys = self.from.standbys.clone();
         standbys.retain(|shard, standby| self.to.contains(shard) && !self.to.contains(standby));
         let seeded = self.from.seeded && !standbys.is_empty();
-        ShardMap { version: self.from.version + 1, shards: self.to.clone(), standbys, seeded }
+        let doubled = if self.is_doubling { Some(self.from.version) } else { self.from.doubled };
+        ShardMap { version: self.from.version + 1, shards: self.to.clone(), standbys, seeded, doubled }
     }
 
     /// The old shards, then the new ones that are not among them.
@@ -117,7 +124,9 @@ impl Job {
     /// The command that goes on with it.
     pub fn command(&self, cluster: &str) -> String {
         let goal = if self.is_doubling { "--double".to_owned() } else { format!("--to {}", list(&self.to)) };
-        format!("otter reshard run {cluster} {goal}")
+        let hold = if self.holds && self.phase <= Phase::Holding { " --hold" } else { "" };
+        let hook = if self.tells { " --on-switch COMMAND" } else { "" };
+        format!("otter reshard run {cluster} {goal}{hold}{hook}")
     }
 }
 
@@ -162,8 +171,25 @@ impl Subject<'_> {
         state.await?.job.ok_or_else(cancelled)
     }
 
+    pub fn check_rule(&self, job: &Job) -> Result<()> {
+        let (database, layout) = &job.rule;
+        if (database, layout) == (&self.cluster.database, &self.cluster.layout) {
+            return Ok(());
+        }
+        let tables: Vec<_> = layout.0.iter().map(|(tables, _)| &**tables).collect();
+        Err(Fault::reconfigure(
+            format!(
+                "[clusters.{}] has changed since its job began on the tables {} of `{database}`",
+                self.name,
+                tables.join(", ")
+            ),
+            "put `database`, `tables`, `everywhere`, `divisor` and `hash` back as they were until the job has ended",
+        ))
+    }
+
     /// Makes this the one process that works on a job, for as long as the connection lasts and is used each minute.
     pub async fn claim(&self, job: &Job, wait: Duration) -> Result<Option<Connection>> {
+        self.check_rule(job)?;
         let mut holder = self.connect(job.home()).await?;
         Ok(Claim::take(&mut holder, &self.link(), wait).await?.map(|_| holder))
     }

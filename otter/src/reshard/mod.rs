@@ -15,6 +15,7 @@
 mod carriers;
 mod ending;
 mod guards;
+mod hook;
 mod job;
 mod numbering;
 mod replication;

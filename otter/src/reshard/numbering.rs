@@ -30,16 +30,18 @@ pub fn check(
         // Where the clients choose the keys, the servers' settings do not matter.
         let numbers_own_keys = |(shard, place): &(Shard, Place)| {
             let (increment, offset) = ranges[shard];
-            key.divisor == 1 && increment.is_multiple_of(place.count.into()) && place.holds(offset.into())
+            place.count == 1
+                || key.divisor == 1 && increment.is_multiple_of(place.count.into()) && place.holds(offset.into())
         };
-        let stray =
-            new.iter().find(|shard| old.len() > 1 && old.iter().all(numbers_own_keys) && !numbers_own_keys(shard));
+        let servers_choose = !key.local_ids && old.iter().all(numbers_own_keys);
+        let stray = new.iter().find(|shard| servers_choose && !numbers_own_keys(shard));
         let Some((shard, place)) = stray else { return Ok(()) };
         let offset = if place.index == 0 { place.count } else { place.index };
         return Err(Fault::stop(
             format!("`{shard}` would number new rows of {table} with keys that it does not own"),
             format!(
-                "set auto_increment_increment to {count} there and auto_increment_offset to {offset}, and likewise on the others"
+                "set auto_increment_increment to {count} there and auto_increment_offset to {offset}, and likewise on \
+                 the others; or, if clients always choose the key, give the table `local_ids = true`"
             ),
         ));
     }

@@ -1,7 +1,6 @@
 //! Takes a job through its phases, from wherever it is.
 
 use std::{
-    process::Stdio,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -17,8 +16,9 @@ use tokio::{task::JoinSet, time::sleep};
 
 use super::{
     Manner, Order, Subject,
-    carriers::Carriers,
+    carriers::{Carrier, Carriers},
     guards::{Guards, Part, rest},
+    hook::tell,
     job::{Job, Phase, State, cancelled},
     list,
     survey::Survey,
@@ -54,13 +54,14 @@ pub async fn start(subject: Subject<'_>, order: &Order) -> Result<()> {
         return print(format!("`{name}` has these shards already\n").as_bytes()).map(drop);
     }
     let to = if order.double { doubled(name, &map)? } else { to };
-    let mut job = Job::new(map, to, order.double, previous);
+    previous.iter().try_for_each(|previous| subject.check_rule(previous))?;
+    let mut job = Job::new(subject, map, to, order.double, previous);
     let survey = Survey::make(subject, &job).await?;
     if order.dry_run {
         return print(survey.describe(&job).as_bytes()).map(drop);
     }
     (job.verifies, job.holds, job.progress.total_rows) = (!order.no_verify, order.hold, survey.moving_rows());
-    job.bare = survey.bare;
+    (job.bare, job.tells) = (survey.bare, order.manner.on_switch.is_some());
     let begin = |state: &mut State| match &state.job {
         Some(other) if other.id == job.id => Ok(()),
         Some(other) if other.is_finishing || Some(other.id) != job.previous.as_ref().map(|previous| previous.id) => {
@@ -95,11 +96,16 @@ pub async fn order_switch(subject: Subject<'_>, manner: &Manner) -> Result<()> {
     let none = || Fault::stop(format!("cluster `{}` has no job", subject.name), "start one with `otter reshard run`");
     let id = subject.state(None).await?.job.ok_or_else(none)?.id;
     let mut job = subject.change_job(id, |job, _| job.request = job.request.or(Some(Request::Switch))).await?;
+    tracing::info!("the job switches as soon as it has caught up");
     while job.phase != Phase::Switched && subject.is_claimed(&job).await? {
         sleep(LOOK_EVERY / 10).await;
         job = subject.state(None).await?.job.filter(|job| job.id == id).ok_or_else(cancelled)?;
     }
-    if job.phase == Phase::Switched { say_switched(subject, &job) } else { resume(subject, job, None, manner).await }
+    if job.phase != Phase::Switched {
+        return resume(subject, job, None, manner).await;
+    }
+    tell(subject, &job, manner)?;
+    say_switched(subject, &job)
 }
 
 fn say_switched(subject: Subject<'_>, job: &Job) -> Result<()> {
@@ -113,6 +119,12 @@ fn say_switched(subject: Subject<'_>, job: &Job) -> Result<()> {
 
 /// Goes on through faults that time can mend. `holds` replaces what the job was started with.
 async fn resume(subject: Subject<'_>, job: Job, holds: Option<bool>, manner: &Manner) -> Result<()> {
+    if job.tells && job.phase < Phase::Switched && manner.on_switch.is_none() {
+        return Err(Fault::reconfigure(
+            "the job was started with --on-switch, and clients may depend on that",
+            "give that command again, or `--on-switch true` to do without",
+        ));
+    }
     let mut retries = Retries::default();
     loop {
         let attempt = async {
@@ -123,7 +135,10 @@ async fn resume(subject: Subject<'_>, job: Job, holds: Option<bool>, manner: &Ma
                 )
             };
             let claim = subject.claim(&job, CLAIM_WAIT).await?.ok_or_else(busy)?;
-            let job = subject.change_job(job.id, |job, _| job.holds = holds.unwrap_or(job.holds)).await?;
+            let adopt = |job: &mut Job, _: &mut _| {
+                (job.holds, job.tells) = (holds.unwrap_or(job.holds), manner.on_switch.is_some())
+            };
+            let job = subject.change_job(job.id, adopt).await?;
             if job.request == Some(Request::Cancel) {
                 return Err(Fault::stop(
                     "the job is being cancelled",
@@ -170,7 +185,7 @@ impl Runner<'_> {
         self.hops.shutdown().await;
         carriers.dismiss().await?;
         subject.dismiss_lookouts(&job).await?;
-        self.tell().await?;
+        tell(subject, &job, self.manner)?;
         self.enter(Phase::Switched).await
     }
 
@@ -198,19 +213,7 @@ impl Runner<'_> {
         }
         if self.job.phase == Phase::Verifying {
             for carrier in carriers.all.iter().filter(|_| job.verifies) {
-                let problems = self.watching(carrier.verify(subject, false)).await?;
-                let mend = if job.is_doubling {
-                    format!("run `otter check {} --repair`", subject.name)
-                } else {
-                    "cancel the job, and start again".to_owned()
-                };
-                Fault::combine(problems).map_err(|fault| match fault.recovery {
-                    Recovery::Retry => fault,
-                    _ => Fault::stop(
-                        fault.error,
-                        format!("nothing has switched; find what else writes to `{}`, and {mend}", carrier.taker),
-                    ),
-                })?;
+                self.verify(carrier).await?;
             }
             crash_point("verified");
             self.enter(Phase::Holding).await?;
@@ -222,7 +225,31 @@ impl Runner<'_> {
             sleep(LOOK_EVERY / 10).await;
             self.look().await?;
         }
+        // Time has passed since the rows were compared.
+        if job.verifies && (job.phase > Phase::Verifying || self.job.holds) {
+            for carrier in &carriers.all {
+                if !carrier.begins_alike(subject).await? {
+                    self.verify(carrier).await?;
+                }
+            }
+        }
         Ok(())
+    }
+
+    async fn verify(&mut self, carrier: &Carrier) -> Result<()> {
+        let problems = self.watching(carrier.verify(self.subject, false)).await?;
+        let mend = if self.job.is_doubling {
+            format!("run `otter check {} --repair`", self.subject.name)
+        } else {
+            "cancel the job, and start again".to_owned()
+        };
+        Fault::combine(problems).map_err(|fault| match fault.recovery {
+            Recovery::Retry => fault,
+            _ => Fault::stop(
+                fault.error,
+                format!("nothing has switched; find what else writes to `{}`, and {mend}", carrier.taker),
+            ),
+        })
     }
 
     fn is_holding(&self) -> bool {
@@ -333,41 +360,19 @@ impl Runner<'_> {
         tracing::info!("switched to {}", list(&job.to));
         Ok(())
     }
-
-    /// The map is passed as data, and never in the command's text.
-    async fn tell(&self) -> Result<()> {
-        let Some(command) = &self.manner.on_switch else { return Ok(()) };
-        let map = self.job.next_map();
-        let run = || {
-            let mut input = tempfile::tempfile()?;
-            serde_json::to_writer(&mut input, &map)?;
-            std::io::Seek::rewind(&mut input)?;
-            let variables = [
-                ("OTTER_CLUSTER", self.subject.name.to_owned()),
-                ("OTTER_VERSION", map.version.to_string()),
-                ("OTTER_SHARDS", list(&map.shards)),
-            ];
-            std::process::Command::new("sh")
-                .args(["-c", command])
-                .envs(variables)
-                .stdin(input)
-                .stdout(Stdio::from(std::io::stderr()))
-                .status()
-        };
-        let why = match tokio::task::block_in_place(run) {
-            Ok(status) if status.success() => return Ok(()),
-            Ok(status) => status.to_string(),
-            Err(error) => error.to_string(),
-        };
-        Err(Fault::stop(
-            format!("the cluster has switched, but the --on-switch command failed: {why}"),
-            "run the same command again to repeat it",
-        ))
-    }
 }
 
 /// Gives the new shards their tables, and every shard its guards, by which it owns what the old map says.
 async fn prepare(subject: Subject<'_>, job: &Job, carriers: &Carriers<'_>) -> Result<()> {
+    // One at a time, as shards of one server share otter's tables.
+    let mut shards = Vec::new();
+    for shard in job.shards().iter().filter(|shard| !carriers.is_native(shard)) {
+        let mut guards = Guards::open(subject, shard).await?;
+        guards.enrol(shard, "@@server_id").await?;
+        guards.fence_patiently(&[Part::Kept, Part::Granted]).await?;
+        guards.reset(&job.from.shards, &[]).await?;
+        shards.push(guards);
+    }
     for carrier in &carriers.all {
         match &carrier.native {
             None if carrier.hop.is_move => subject.copy_schema(&carrier.giver, &carrier.taker).await?,
@@ -377,15 +382,6 @@ async fn prepare(subject: Subject<'_>, job: &Job, carriers: &Carriers<'_>) -> Re
                 Guards::open(subject, &carrier.giver).await?.enrol(&carrier.taker, &server_id).await?;
             }
         }
-    }
-    let mut shards = Vec::new();
-    // One at a time, as shards of one server share these tables.
-    for shard in job.shards().iter().filter(|shard| !carriers.is_native(shard)) {
-        let mut guards = Guards::open(subject, shard).await?;
-        guards.enrol(shard, "@@server_id").await?;
-        guards.fence_patiently(&[Part::Kept, Part::Granted]).await?;
-        guards.reset(shard.place_in(&job.from.shards), &[]).await?;
-        shards.push(guards);
     }
     try_join_all(shards.iter_mut().map(Guards::install)).await?;
     for carrier in carriers.all.iter().filter(|carrier| carrier.native.is_some()) {

@@ -4,10 +4,10 @@ use cdc_change::{TableName, TableSchema};
 use cdc_ddl::Table;
 use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Result};
-use cdc_shard::{Shard, ShardKey, Spread};
+use cdc_shard::{Place, Shard, ShardKey, Spread};
 use mysql_async::Row;
 
-use super::{Subject, guards::is_guard};
+use super::{Subject, guards::is_guard, job::Job};
 use crate::target::{self, ddl};
 
 pub fn key_position(key: &ShardKey, schema: &TableSchema) -> Result<usize> {
@@ -22,6 +22,15 @@ pub fn key_position(key: &ShardKey, schema: &TableSchema) -> Result<usize> {
         )
     };
     ShardKey::suits(&schema.columns[position].kind).then_some(position).ok_or_else(unfit)
+}
+
+/// The clean-up deletes rows that live on elsewhere, and a trigger would take those for real deletes.
+pub async fn check_delete_triggers(connection: &mut Connection, name: &TableName) -> Result<()> {
+    let sql = format!("SELECT trigger_name {} AND event_manipulation = 'DELETE'", target::unaware_triggers(name));
+    let Some(trigger) = connection.first::<String>(sql).await? else { return Ok(()) };
+    let error =
+        format!("trigger `{trigger}` on {name} would fire for each moved row that is deleted from {}", connection.url);
+    Err(Fault::stop(error, "wrap its body in `IF @otter_apply IS NULL THEN … END IF`"))
 }
 
 impl Subject<'_> {
@@ -45,7 +54,11 @@ impl Subject<'_> {
             let error = format!("{name} has no transactions, or keeps history, so a refused write would leave a trace");
             return Err(Fault::stop(error, "make it a plain InnoDB table on every shard"));
         }
-        if copies { target::check_writable(connection, name, table).await } else { Ok(()) }
+        if copies {
+            target::check_writable(connection, name, table).await
+        } else {
+            check_delete_triggers(connection, name).await
+        }
     }
 
     /// A foreign key to or from a table that stays behind would be broken.
@@ -66,6 +79,75 @@ impl Subject<'_> {
             )
         };
         Ok(strays.map(refuse).collect())
+    }
+
+    /// Refuses a foreign key of a sharded table whose parent's rows would not end up with its own, or whose actions
+    /// could not be carried out there.
+    pub async fn check_ties(
+        &self,
+        connection: &mut Connection,
+        name: &TableName,
+        table: &Table,
+        job: &Job,
+    ) -> Result<()> {
+        let Some(Spread::ByKey(key)) = self.cluster.layout.spread(&name.table) else { return Ok(()) };
+        for tie in &table.foreign_keys {
+            let refuse =
+                |why: &str, fix: &str| Err(Fault::stop(format!("foreign key `{}` of {name} {why}", tie.name), fix));
+            let (acts, own_part) = (
+                tie.acts_on_delete || tie.acts_on_update,
+                tie.columns.iter().position(|column| column.eq_ignore_ascii_case(&key.column)),
+            );
+            let create =
+                String::from_utf8_lossy(&connection.create_table_sql(name).await?.unwrap_or_default()).into_owned();
+            let sets_null = create
+                .lines()
+                .any(|line| line.contains(&format!("CONSTRAINT {} ", quote(&tie.name))) && line.contains(" SET NULL"));
+            if own_part.is_some() && sets_null {
+                return refuse(
+                    "sets the shard key to NULL, which would leave rows on the wrong shard",
+                    "make it RESTRICT or CASCADE",
+                );
+            }
+            let parent_key = match self.cluster.layout.spread(&tie.parent.table) {
+                Some(Spread::ByKey(parent_key)) => parent_key,
+                Some(Spread::Everywhere) if acts && !job.is_doubling => {
+                    return refuse(
+                        "acts on changes to a table that each shard has by itself",
+                        "make it RESTRICT for the reshard",
+                    );
+                }
+                _ => continue,
+            };
+            let is_by_key = own_part
+                .and_then(|part| tie.parent_columns.get(part))
+                .is_some_and(|column| column.eq_ignore_ascii_case(&parent_key.column));
+            let Some(parent) = connection.table(&tie.parent).await?.filter(|_| !is_by_key) else { continue };
+            let index = |alias: &str, key: &ShardKey, schema: TableSchema| {
+                let column = &schema.columns[key_position(key, &schema)?];
+                let number = key.number_sql(&column.kind, &format!("{alias}.{}", quote(&column.name)));
+                Ok::<_, Fault>(Place::index_sql(&number, &job.to.len().to_string()))
+            };
+            let (own, theirs) =
+                (index("c", key, table.schema(name))?, index("p", parent_key, parent.schema(&tie.parent))?);
+            let pairs = tie
+                .columns
+                .iter()
+                .zip(&tie.parent_columns)
+                .map(|(c, p)| format!("c.{} = p.{} AND ", quote(c), quote(p)));
+            let (child, parent, pairs) = (quote_table(name), quote_table(&tie.parent), pairs.collect::<String>());
+            if connection
+                .first::<u8>(format!("SELECT 1 FROM {child} c, {parent} p WHERE {pairs}{own} <> {theirs} LIMIT 1"))
+                .await?
+                .is_some()
+            {
+                return refuse(
+                    "has rows whose parents would be on another shard",
+                    "drop the key, or give both tables one shard key",
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Creates on a taker those of a giver's tables that it lacks, each with the triggers that it has there.

@@ -10,6 +10,7 @@ use cdc_shard::{Place, Shard, ShardKey, Spread};
 use super::{
     Subject,
     carriers::{Carriers, moves},
+    guards::Guards,
     job::Job,
     list, numbering, replication,
     schema::key_position,
@@ -57,6 +58,20 @@ async fn check_fed(subject: Subject<'_>, job: &Job, connection: &mut Connection,
     Err(Fault::stop(error, "wait for the sync's copy, or give that table a cluster of its own"))
 }
 
+/// By a map that is out of date, live rows would be taken for strays, and keys would get a second owner.
+async fn check_map(subject: Subject<'_>, job: &Job) -> Result<()> {
+    let known = list(&job.from.shards);
+    for shard in &job.from.shards {
+        if let Some(last) = Guards::open(subject, shard).await?.last_map().await?.filter(|last| *last != known) {
+            return Err(Fault::stop(
+                format!("`{shard}` was last switched to {last}, but the broker's map is {known}"),
+                "move no rows; restore the broker's data, or set the cluster's `shards` to that list and restart the programs",
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl Survey {
     pub async fn make(subject: Subject<'_>, job: &Job) -> Result<Self> {
         let Subject { config, cluster, .. } = subject;
@@ -67,6 +82,7 @@ impl Survey {
         if subject.has_stream() {
             config.check_captured(cluster, &job.to)?;
         }
+        check_map(subject, job).await?;
         let (mut survey, mut connections, mut ranges) = (Self::default(), BTreeMap::new(), numbering::Ranges::new());
         let mut homes = BTreeMap::new();
         for shard in job.shards() {
@@ -120,6 +136,7 @@ impl Survey {
             let schema = table.schema(name);
             let check = async {
                 subject.check_table(connection, name, &table, !job.is_doubling).await?;
+                subject.check_ties(connection, name, &table, job).await?;
                 if is_old && !job.is_doubling {
                     check_fed(subject, job, connection, name).await?;
                 }
@@ -198,9 +215,10 @@ impl Survey {
         for (fate, rows) in counts {
             let (error, fix) = match (fate, place) {
                 (LEFT_OVER, _) => continue,
-                (ASTRAY, None) => {
-                    (format!("new shard `{shard}` already holds {rows} rows in {name}"), "empty it, or name another")
-                }
+                (ASTRAY, None) => (
+                    format!("new shard `{shard}` already holds {rows} rows in {name}"),
+                    "name another, or TRUNCATE that table if nobody needs them",
+                ),
                 (ASTRAY, _) => (
                     format!("`{shard}` holds {rows} rows of {name} whose keys belong to other shards"),
                     "move or delete them, or correct the cluster's settings",

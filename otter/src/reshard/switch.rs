@@ -165,7 +165,7 @@ impl<'a> Switch<'a> {
                 map: map.clone(),
                 starts: starts.clone(),
             };
-            guards.release(job.id, guards.shard.place_in(&job.to), &note.encode()).await?;
+            guards.release(job.id, &job.to, &note.encode()).await?;
             crash_point("one_released");
             Ok::<_, Fault>(())
         };
@@ -185,7 +185,7 @@ impl<'a> Switch<'a> {
                 givers: givers.clone(),
                 map: map.clone(),
             };
-            guards.grant(job.id, guards.shard.place_in(&job.to), &note.encode()).await?;
+            guards.grant(job.id, &job.to, &note.encode()).await?;
             crash_point("one_granted");
             Ok::<_, Fault>(())
         };

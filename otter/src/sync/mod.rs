@@ -129,7 +129,7 @@ impl Supervisor {
             _ if self.hop.is_move && offset.is_some() && group_end.is_some() => {
                 self.clashes = (offset, if self.clashes.0 == offset { self.clashes.1 + 1 } else { 0 });
                 tokio::time::sleep(CLASH_WAIT).await;
-                let fix = "make the two rows differ or remove one, and run it again; or cancel the job";
+                let fix = "remove the cause, such as a row with that key on another shard; then cancel the job, and start again";
                 if self.clashes.1 < CLASHES_MAX { Ok(()) } else { Err(Fault::stop(fault.error, fix)) }
             }
             _ if self.hop.is_move || fault == retired() => Err(fault),

@@ -118,10 +118,11 @@ pub async fn may_see_triggers(connection: &mut Connection, name: &TableName) -> 
     Ok(grants.iter().any(|grant| covers(&String::from_utf8_lossy(grant).into_owned()) == Some(true)))
 }
 
-fn unaware_triggers(name: &TableName) -> String {
+/// The end of a query for a table's triggers that do not test `@otter_apply`.
+pub fn unaware_triggers(name: &TableName) -> String {
     format!(
         "FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {} \
-         AND LOWER(action_statement) NOT LIKE '%@otter\\_apply%' LIMIT 1",
+         AND LOWER(action_statement) NOT LIKE '%@otter\\_apply%'",
         quote_text(&name.database),
         quote_text(&name.table)
     )
@@ -129,7 +130,10 @@ fn unaware_triggers(name: &TableName) -> String {
 
 /// No event announces a trigger. After a write to the table, none can be created until the transaction ends.
 pub fn check_no_trigger(name: &TableName) -> Statement {
-    Statement { expect: Expect::NoTrigger, ..format!("SELECT 1 INTO @otter_found {}", unaware_triggers(name)).into() }
+    Statement {
+        expect: Expect::NoTrigger,
+        ..format!("SELECT 1 INTO @otter_found {} LIMIT 1", unaware_triggers(name)).into()
+    }
 }
 
 /// Refuses a table on which a change would not have exactly the source's effect.

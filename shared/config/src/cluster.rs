@@ -83,6 +83,7 @@ impl Cluster {
             shards: self.shards.iter().map(|shard| self.plain(shard)).collect(),
             standbys,
             seeded: false,
+            doubled: None,
         }
     }
 

@@ -26,7 +26,7 @@ impl Cluster {
     /// The hops that keep the standbys, if otter has seeded them.
     pub fn standby_hops(&self, cluster: &str, map: &ShardMap) -> Vec<Hop> {
         let hop = |(shard, standby): (&Shard, &Shard)| {
-            let pair = crc32fast::hash(format!("{shard} {standby}").as_bytes());
+            let pair = crc32fast::hash(format!("{shard} {standby} {}", map.doubled.unwrap_or(0)).as_bytes());
             self.hop(cluster, format!("{cluster}.standby.{pair:08x}"), shard, standby)
         };
         map.standbys.iter().filter(|_| map.seeded).map(hop).collect()

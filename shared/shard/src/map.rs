@@ -23,6 +23,9 @@ pub struct ShardMap {
     /// Otter keeps the standbys itself, as it has seeded them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub seeded: bool,
+    /// The version that was last doubled. That retires the standbys' hops for good, so later ones are named by it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubled: Option<u64>,
 }
 
 /// What the broker stores of a cluster. It changes as a whole, and only from the revision before.

@@ -107,7 +107,9 @@ async fn what_would_lose_a_row_is_refused_before_the_switch() {
     let lab = cluster(Flavor::preferred(), 2, &["s0", "s1"], "tables = { user = \"uid\", \"t_*\" = \"uid\" }").await;
     let tables = "CREATE TABLE t_keyless (uid INT); CREATE TABLE t_other (id INT PRIMARY KEY); \
                   CREATE TABLE t_counted (id INT AUTO_INCREMENT PRIMARY KEY, uid INT); \
-                  CREATE TABLE outsider (id INT PRIMARY KEY, uid BIGINT, CONSTRAINT tie FOREIGN KEY (uid) REFERENCES user (uid))";
+                  CREATE TABLE outsider (id INT PRIMARY KEY, uid BIGINT, CONSTRAINT tie FOREIGN KEY (uid) REFERENCES user (uid)); \
+                  CREATE TABLE t_nulled (id INT PRIMARY KEY, uid BIGINT, FOREIGN KEY (uid) REFERENCES user (uid) ON DELETE SET NULL); \
+                  CREATE TABLE t_peer (uid INT PRIMARY KEY, peer BIGINT, FOREIGN KEY (peer) REFERENCES user (uid)); INSERT INTO t_peer VALUES (0, 2)";
     lab.sql("s0", &format!("{tables}; INSERT INTO user VALUES (-1, 0, 'astray')")).await;
     lab.sql(
         "s1",
@@ -119,13 +121,19 @@ async fn what_would_lose_a_row_is_refused_before_the_switch() {
         "t_other has no column `uid`",
         "same AUTO_INCREMENT numbers for `id`",
         "foreign key `tie`",
+        "t_nulled sets the shard key to NULL",
+        "t_peer has rows whose parents would be on another shard",
         "1 rows of app.user whose keys belong to other shards",
         "`s1/app_2` already holds 1 rows",
         "app_2.user has other columns",
     ];
     assert_fails(lab.reshard("run --to s0,s1,s1/app_2").await, &obstacles);
     assert_fails(lab.reshard("run --to s0,s9").await, &["no server `s9`"]);
-    lab.sql("s0", "DROP TABLE t_keyless, t_other, t_counted, outsider; DELETE FROM user WHERE uid = -1").await;
+    lab.sql(
+        "s0",
+        "DROP TABLE t_keyless, t_other, t_counted, outsider, t_nulled, t_peer; DELETE FROM user WHERE uid = -1",
+    )
+    .await;
 
     // Two rows with one primary key cannot share a shard, and neither may take the other's place.
     for (shard, uid) in [("s0", 0), ("s1", 1)] {
@@ -150,5 +158,51 @@ async fn what_would_lose_a_row_is_refused_before_the_switch() {
         &["ran during the reshard", "otter reshard cancel"],
     );
     lab.reshard("cancel").await.success();
+    lab.assert_partitioned().await;
+}
+
+#[tokio::test]
+async fn finish_deletes_only_rows_that_are_known_to_have_moved() {
+    let tables = "tables = { user = \"uid\", \"t_*\" = \"uid\" }";
+    let lab = cluster(Flavor::preferred(), 2, &["s0"], tables).await;
+    lab.sql("s0", "CREATE TABLE t_numbered (uid INT AUTO_INCREMENT PRIMARY KEY)").await;
+    assert_fails(lab.reshard("run --to s0,s0/app_1").await, &["keys that it does not own"]);
+    lab.sql("s0", "DROP TABLE t_numbered").await;
+
+    let truncate = async {
+        until("the job holds", async || lab.reshard("status").await.success().contains("holding")).await;
+        lab.sql("s0/app_1", "TRUNCATE user").await;
+        lab.reshard("switch").await
+    };
+    let (running, switching) = tokio::join!(lab.reshard("run --to s0,s0/app_1 --hold --on-switch true"), truncate);
+    assert_fails(running, &["nothing has switched"]);
+    assert_fails(switching, &["started with --on-switch"]);
+    lab.reshard("cancel").await.success();
+
+    lab.reshard("run --to s0,s0/app_1").await.success();
+    lab.configure(&["s0"], &format!("{tables}\ndivisor = 16"));
+    assert_fails(lab.reshard("finish").await, &["has changed since its job began"]);
+    lab.configure(&["s0"], tables);
+
+    lab.sql("s0", "CREATE TRIGGER audit AFTER DELETE ON user FOR EACH ROW SET @deleted = 1").await;
+    assert_fails(lab.reshard("finish").await, &["trigger `audit`", "@otter_apply"]);
+    for shard in ["s0", "s0/app_1"] {
+        lab.sql(shard, "DROP TRIGGER IF EXISTS audit; CREATE TABLE t_late (uid INT PRIMARY KEY)").await;
+    }
+    lab.sql("s0", "INSERT INTO t_late VALUES (1)").await;
+    assert_fails(lab.reshard("finish").await, &["t_late on `s0` has no guards"]);
+    lab.sql("s0", "INSERT INTO app_1.t_late SELECT * FROM t_late; DELETE FROM t_late").await;
+    lab.reshard("finish").await.success();
+
+    let set_last_map = async |shards| lab.sql("s0", &format!("UPDATE _otter.maps SET shards = '{shards}'")).await;
+    set_last_map("s0,s1").await;
+    assert_fails(lab.reshard("run --to s1").await, &["last switched to s0,s1", "move no rows"]);
+    set_last_map("s0,s0/app_1").await;
+
+    // The name of a replaced server may come to lead to its successor.
+    lab.reshard("run --to s1,s1/app_1").await.success();
+    let text = std::fs::read_to_string(lab.suite.config_path()).unwrap();
+    std::fs::write(lab.suite.config_path(), text.replace(&lab.servers[0].url(), &lab.servers[1].url())).unwrap();
+    lab.reshard("finish").await.success();
     lab.assert_partitioned().await;
 }
