@@ -23,6 +23,8 @@ use scan::Scan;
 
 use crate::{target::connect_to_primary, verify::Pair};
 
+const SILENT_WAIT_MAX: Duration = Duration::from_secs(3);
+
 #[derive(clap::Args)]
 pub struct CheckCommand {
     /// A sync, or a cluster whose standbys to compare
@@ -172,8 +174,17 @@ impl Check<'_> {
 
     /// A sync that does not catch up is not waited for again. Its rows are then named as they stand.
     async fn settle(&mut self) {
-        if self.obstacle.is_none() {
-            self.obstacle = (self.settle)(self.timeout).await.err();
+        if self.obstacle.is_some() {
+            return;
         }
+        let mut wait = (self.settle)(self.timeout);
+        let outcome = match tokio::time::timeout(SILENT_WAIT_MAX, &mut wait).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                tracing::warn!("waiting for the sync to catch up; see `otter status` if it is paused or stopped");
+                wait.await
+            }
+        };
+        self.obstacle = outcome.err();
     }
 }

@@ -147,7 +147,7 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
         Guards::open(subject, shard).await?.remove().await?;
         cleaner.claim.execute("DO 0").await?;
     }
-    subject.change(|state| Ok(drop(state.job.take_if(|other| other.id == job.id)))).await?;
+    subject.end_job(job.id, None).await?;
     if subject.cluster.first_map().shards != job.to {
         tracing::info!(
             "set `shards` of [clusters.{name}] to {}, for a broker that loses its data",
@@ -264,15 +264,6 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         }
         cleaner.claim.execute("DO 0").await?;
     }
-    let previous = job.previous.as_deref();
-    subject
-        .change(|state| {
-            Ok(state.job = if state.job.as_ref().is_some_and(|other| other.id == job.id) {
-                previous.cloned()
-            } else {
-                state.job.take()
-            })
-        })
-        .await?;
+    subject.end_job(job.id, job.previous.as_deref()).await?;
     print(format!("the job of `{name}` is cancelled\n").as_bytes()).map(drop)
 }

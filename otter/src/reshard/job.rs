@@ -171,6 +171,17 @@ impl Subject<'_> {
         state.await?.job.ok_or_else(cancelled)
     }
 
+    /// Removes this job, unless it is gone already.
+    pub async fn end_job(&self, id: u64, successor: Option<&Job>) -> Result<()> {
+        let end = |state: &mut State| {
+            if state.job.as_ref().is_some_and(|job| job.id == id) {
+                state.job = successor.cloned();
+            }
+            Ok(())
+        };
+        self.change(end).await.map(drop)
+    }
+
     pub fn check_rule(&self, job: &Job) -> Result<()> {
         let (database, layout) = &job.rule;
         if (database, layout) == (&self.cluster.database, &self.cluster.layout) {

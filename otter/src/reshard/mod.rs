@@ -182,6 +182,10 @@ impl Command {
             }
         };
         let mut outcome = Err(Fault::stop("it was interrupted", "run the same command again to go on"));
-        until_signal(async { Ok(outcome = work.await) }).await.and(outcome)
+        let complete = async {
+            outcome = work.await;
+            Ok(())
+        };
+        until_signal(complete).await.and(outcome)
     }
 }

@@ -70,7 +70,10 @@ pub async fn start(subject: Subject<'_>, order: &Order) -> Result<()> {
         other if state.map != job.from || other.is_some() != job.previous.is_some() => {
             Err(Fault::stop("the cluster has just changed", "run it again"))
         }
-        _ => Ok(state.job = Some(job.clone())),
+        _ => {
+            state.job = Some(job.clone());
+            Ok(())
+        }
     };
     subject.change(begin).await?;
     crash_point("begun");

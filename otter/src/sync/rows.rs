@@ -19,9 +19,11 @@ use crate::{
 
 const DESCRIPTION_CHARS_MAX: usize = 300;
 
+type Known = (Arc<TableSchema>, Arc<TargetTable>, Option<Arc<Share>>);
+
 /// By the address of the source's schema, which the entry keeps taken.
 #[derive(Default)]
-pub struct TargetTables(HashMap<usize, (Arc<TableSchema>, Arc<TargetTable>, Option<Arc<Share>>)>);
+pub struct TargetTables(HashMap<usize, Known>);
 
 impl TargetTables {
     pub fn clear(&mut self) {
