@@ -127,7 +127,15 @@ async fn what_cannot_be_done_right_is_refused_with_the_reason() {
     reader.query_drop("BEGIN; SELECT * FROM shop.t LIMIT 1").await.unwrap();
     let truncate = async {
         until("the job tries to switch", async || job.status().await["step"] == "switching").await;
-        reader.query_drop("ALTER TABLE shop.t TRUNCATE PARTITION b").await.unwrap();
+        // It must be in the queue before the reader leaves, or the switch may come first.
+        let make_way = async {
+            let waiting =
+                "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'ALTER%' AND state LIKE '%metadata lock'";
+            until("the ALTER waits", async || !server.sql(waiting).await.is_empty()).await;
+            reader.query_drop("COMMIT").await.unwrap();
+        };
+        let mut truncator = server.connect().await;
+        tokio::join!(truncator.query_drop("ALTER TABLE shop.t TRUNCATE PARTITION b"), make_way).0.unwrap();
     };
     tokio::join!(truncate, job.fails("switch", &[]));
     assert_mentions(&running.exits_with(1).await, &["no trigger firing"]);
