@@ -92,7 +92,7 @@ async fn a_late_trigger_or_foreign_key_stops_before_it_acts(sites: &mut Sites<2>
     sites.assert_converge().await;
 
     sites.servers[0]
-        .sql("ALTER TABLE shop.swapped ADD FOREIGN KEY (id) REFERENCES shop.swapped (id) ON DELETE CASCADE")
+        .sql("ALTER TABLE shop.swapped ADD up INT, ADD FOREIGN KEY (up) REFERENCES shop.swapped (id) ON DELETE CASCADE")
         .await;
     assert_mentions(&sites.suite.try_wait(SYNC).await.unwrap_err(), &["adds a foreign key", "otter skip"]);
 }
