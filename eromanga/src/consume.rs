@@ -2,8 +2,8 @@
 
 use std::{pin::pin, sync::Arc};
 
-use cdc_link::{Frame, FromConsumer, Link, ToConsumer};
-use cdc_program::Result;
+use cdc_link::{BatchSender, Frame, FromConsumer, Link, ToConsumer};
+use cdc_program::{Fault, Result};
 use futures_util::future::Either;
 
 use crate::{
@@ -26,6 +26,15 @@ pub async fn serve(subscription: &Arc<Subscription>, mut link: ConsumerLink) {
     }
 }
 
+pub async fn send_batches(mut reader: Reader, sender: BatchSender) -> Fault {
+    loop {
+        match reader.next().await {
+            Ok(batch) => sender.send(&batch).await,
+            Err(fault) => return fault,
+        }
+    }
+}
+
 /// Ends well when the consumer goes away.
 async fn exchange(subscription: &Arc<Subscription>, link: &mut ConsumerLink) -> Result<()> {
     let log = &subscription.topic.log;
@@ -43,15 +52,7 @@ async fn exchange(subscription: &Arc<Subscription>, link: &mut ConsumerLink) -> 
                 };
                 let from = subscription.start_link(place).await?;
                 link.send(&ToConsumer::Started(from));
-                let (mut reader, sender) = (Reader::new(log, from), link.batch_sender());
-                sending.set(Either::Right(async move {
-                    loop {
-                        match reader.next().await {
-                            Ok(batch) => sender.send(&batch).await,
-                            Err(fault) => return fault,
-                        }
-                    }
-                }));
+                sending.set(Either::Right(send_batches(Reader::new(log, from), link.batch_sender())));
             }
             Ok(Frame::Message(FromConsumer::Snapshot(request))) => subscription.request_snapshot(request).await?,
             Ok(Frame::Message(FromConsumer::Progress(cursor, report))) => subscription.note_progress(cursor, report),

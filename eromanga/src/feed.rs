@@ -10,7 +10,7 @@ use crate::log::{Log, Reader};
 
 const SMALL_BATCH_BYTES: usize = 32 << 10;
 /// How much is rendered at once where memory is not short.
-const STEP_BYTES: usize = 1 << 20;
+pub const STEP_BYTES: usize = 1 << 20;
 
 pub struct Feed {
     pub renderer: Renderer,
@@ -52,15 +52,20 @@ impl Feed {
     }
 
     pub fn render(&mut self, batch: Batch) -> Result<()> {
-        let is_whole = self.renderer.feed_some(&batch, self.step_bytes).map_err(|damage| {
-            let error = format!("offset {}: {damage}", batch.header().start.offset);
-            let fix = match damage {
-                Damage::JsonEdits => "seek to `latest` and take a snapshot",
-                _ => "run the same release of erosa and eromanga",
-            };
-            Fault::stop(error, fix)
-        })?;
-        self.begun = (!is_whole).then_some(batch);
+        self.begun = render_some(&mut self.renderer, batch, self.step_bytes)?;
         Ok(())
     }
+}
+
+/// Gives the batch back if some of it is left.
+pub fn render_some(renderer: &mut Renderer, batch: Batch, bytes: usize) -> Result<Option<Batch>> {
+    let is_whole = renderer.feed_some(&batch, bytes).map_err(|damage| {
+        let error = format!("offset {}: {damage}", batch.header().start.offset);
+        let fix = match damage {
+            Damage::JsonEdits => "seek to `latest` and take a snapshot",
+            _ => "run the same release of erosa and eromanga",
+        };
+        Fault::stop(error, fix)
+    })?;
+    Ok((!is_whole).then_some(batch))
 }

@@ -1,7 +1,6 @@
 use std::process::ExitCode;
 
 use cdc_config::ConfigOption;
-use cdc_link::TailQuery;
 use clap::{Parser, Subcommand};
 use eromanga::commands;
 
@@ -41,22 +40,7 @@ enum Command {
     #[command(alias = "subscriptions")]
     Subscription(commands::SubscriptionCommand),
     /// Print a topic's events as JSON lines
-    Tail {
-        /// The name of a server that has `capture`, or of a cluster
-        topic: String,
-        /// `latest`, `earliest`, an offset, or a time such as 2027-01-02T08:00:00Z
-        #[arg(long, default_value = "latest")]
-        from: String,
-        /// native, debezium, canal or maxwell
-        #[arg(long)]
-        format: Option<String>,
-        /// Only these tables, such as 'shop.order*,shop.item'
-        #[arg(long)]
-        tables: Vec<String>,
-        /// Exit after this many row events
-        #[arg(long, value_name = "N")]
-        count: Option<u64>,
-    },
+    Tail(commands::Tail),
 }
 
 fn main() -> ExitCode {
@@ -72,10 +56,7 @@ fn main() -> ExitCode {
             Command::Topics { json } => commands::topics(&config, json).await,
             Command::Schema { topic, tables } => commands::schema(&config, &topic, joined(tables)).await,
             Command::Subscription(command) => command.run(&config).await,
-            Command::Tail { topic, from, format, tables, count } => {
-                let query = TailQuery { from: Some(from), tables: joined(tables), format, count, cursors: true };
-                commands::tail(&config, &topic, query).await
-            }
+            Command::Tail(tail) => tail.run(&config).await,
         }
     }))
 }

@@ -11,7 +11,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 pub use subscription::SubscriptionCommand;
-pub use tail::tail;
+pub use tail::Tail;
 
 /// A command waits this long for a broker that is starting or changing its owner.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);

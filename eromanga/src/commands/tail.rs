@@ -1,69 +1,76 @@
-//! `eromanga tail`: prints whole pages only, so that it can go on after a break with no gap and no repeat.
+//! `eromanga tail`. It takes the topic's batches, which are half the size of their JSON, and renders them itself.
+//!
+//! It prints whole events only and keeps the cursor after them, so it goes on after a break with no gap and no repeat.
 
-use bytes::Bytes;
 use cdc_config::Config;
-use cdc_link::{BrokerClient, Tail, TailQuery};
+use cdc_format::{Limit, Renderer, Selection, Style};
+use cdc_link::{BrokerClient, Frame, ToConsumer};
 use cdc_program::{Fault, Result, Retries};
 
-pub async fn tail(config: &Config, topic: &str, mut query: TailQuery) -> Result<()> {
-    let (broker, mut retries) = (super::client(config, topic)?, Retries::default());
-    while let Err(fault) = print_pages(&broker, &mut query).await {
-        retries.after(fault).await?;
-    }
-    Ok(())
+use crate::feed::{self, STEP_BYTES};
+
+#[derive(clap::Args)]
+pub struct Tail {
+    /// The name of a server that has `capture`, or of a cluster
+    topic: String,
+    /// `latest`, `earliest`, an offset, or a time such as 2027-01-02T08:00:00Z
+    #[arg(long, default_value = "latest")]
+    from: String,
+    /// native, debezium, canal or maxwell
+    #[arg(long, default_value = "native")]
+    format: cdc_format::Format,
+    /// Only these tables, such as 'shop.order*,shop.item'
+    #[arg(long)]
+    tables: Vec<String>,
+    /// Exit after this many row events
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
 }
 
-async fn print_pages(broker: &BrokerClient, query: &mut TailQuery) -> Result<()> {
-    let mut body = Body { chunks: broker.tail(query).await?, rest: Bytes::new() };
-    while query.count != Some(0) {
-        let head = body.line().await?;
-        let parse = || {
-            let mut words = head.split_whitespace();
-            Some((words.next()?, words.next()?.parse::<u64>().ok()?, words.next()?.parse::<usize>().ok()?))
+impl Tail {
+    pub async fn run(mut self, config: &Config) -> Result<()> {
+        let (broker, mut retries) = (super::client(config, &self.topic)?, Retries::default());
+        let tables = (!self.tables.is_empty()).then(|| self.tables.join(",").parse()).transpose();
+        let tables = tables.map_err(|error| Fault::reconfigure(format!("{error}"), "correct --tables"))?;
+        while let Err(fault) = self.print(&broker, Selection { tables: tables.clone(), ..Selection::default() }).await {
+            retries.after(fault).await?;
+        }
+        Ok(())
+    }
+
+    async fn print(&mut self, broker: &BrokerClient, selection: Selection) -> Result<()> {
+        let mut link = broker.read(&self.from).await?;
+        let from = match link.receive().await? {
+            Frame::Message(ToConsumer::Started(from)) => from,
+            other => return Err(unexpected(other)),
         };
-        let (cursor, rows, mut bytes_left) =
-            parse().ok_or_else(|| serde_json::from_str(&head).unwrap_or_else(|_| broken()))?;
-        let mut page = Vec::new();
-        while bytes_left > 0 {
-            let part = body.take(|rest| rest.len().min(bytes_left)).await?;
-            bytes_left -= part.len();
-            page.push(part);
-        }
-        for part in page {
-            if !cdc_program::print(&part)? {
-                return Ok(());
+        self.from = from.to_string();
+        let mut renderer =
+            Renderer::new(Style { format: self.format, lines: true, ..Style::default() }, selection, from);
+        let mut begun = None;
+        while self.count != Some(0) {
+            let batch = match begun.take() {
+                Some(batch) => batch,
+                None => match link.receive().await? {
+                    Frame::Batch(batch) => batch,
+                    other => return Err(unexpected(other)),
+                },
+            };
+            begun = feed::render_some(&mut renderer, batch, STEP_BYTES)?;
+            let page = renderer.take(Limit::Rows(self.count.unwrap_or(u64::MAX)));
+            if !cdc_program::print(page.json)? {
+                break;
             }
+            self.from = page.end.to_string();
+            self.count = self.count.map(|count| count - page.count);
         }
-        query.from = Some(cursor.to_owned());
-        query.count = query.count.map(|count| count.saturating_sub(rows));
+        Ok(())
     }
-    Ok(())
 }
 
-fn broken() -> Fault {
-    Fault::retry("the broker ended the stream", "check that eromanga runs")
-}
-
-struct Body {
-    chunks: Tail,
-    rest: Bytes,
-}
-
-impl Body {
-    async fn take(&mut self, length: impl Fn(&[u8]) -> usize) -> Result<Bytes> {
-        if self.rest.is_empty() {
-            self.rest = self.chunks.next().await?.ok_or_else(broken)?;
-        }
-        Ok(self.rest.split_to(length(&self.rest)))
-    }
-
-    async fn line(&mut self) -> Result<String> {
-        let mut line = Vec::new();
-        while !line.ends_with(b"\n") {
-            line.extend(
-                self.take(|rest| rest.iter().position(|&byte| byte == b'\n').map_or(rest.len(), |end| end + 1)).await?,
-            );
-        }
-        Ok(String::from_utf8_lossy(&line).into_owned())
+fn unexpected(frame: Frame<ToConsumer>) -> Fault {
+    match frame {
+        Frame::Message(ToConsumer::Failed(fault)) => fault,
+        _ => Fault::stop("the broker does not send the topic's batches", "run one release of eromanga on both sides"),
     }
 }

@@ -53,6 +53,7 @@ pub fn routes(broker: Arc<Broker>) -> Router {
         .route("/v1/topics/{topic}", get(topics::status))
         .route("/v1/topics/{topic}/schema", get(topics::schema))
         .route("/v1/topics/{topic}/events", get(tail::events))
+        .route("/v1/topics/{topic}/batches", get(tail::batches))
         .route("/v1/topics/{topic}/barriers/{name}", put(topics::barrier))
         .route("/v1/topics/{topic}/link", get(topics::link))
         .route("/v1/clusters", get(clusters::list))

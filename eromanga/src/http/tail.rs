@@ -3,26 +3,65 @@
 use std::{convert::Infallible, sync::Arc};
 
 use axum::{
+    extract::Request,
     http::{HeaderMap, header},
     response::{IntoResponse, Response},
 };
 use cdc_format::{Limit, Renderer, Selection, Style};
-use cdc_link::TailQuery;
+use cdc_link::{Link, ToConsumer};
 use cdc_program::Result;
 use futures_util::StreamExt;
+use serde::Deserialize;
 
 use super::{
     Answer, Refusal, Shared,
     extract::{Path, Query},
     guard::Caller,
-    sse,
+    require_upgrade, sse,
     topics::{find_to_read, patterns},
+    upgrade,
 };
 use crate::{
+    consume::send_batches,
     feed::Feed,
-    log::{Log, Place},
+    log::{Log, Place, Reader},
     subscription::Token,
 };
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BatchesQuery {
+    from: String,
+}
+
+pub async fn batches(
+    broker: Shared,
+    caller: Caller,
+    Path(topic): Path<String>,
+    Query(query): Query<BatchesQuery>,
+    request: Request,
+) -> Answer<Response> {
+    let log = find_to_read(&broker, &caller, &topic)?.log.clone();
+    require_upgrade(&request)?;
+    let from = log.find(query.from.parse()?).await?;
+    Ok(upgrade(&broker, request, move |mut link: Link<(), ToConsumer>| async move {
+        link.send(&ToConsumer::Started(from));
+        let sending = send_batches(Reader::new(&log, from), link.batch_sender());
+        tokio::select! {
+            fault = sending => link.close_with(&ToConsumer::Failed(fault)).await,
+            _the_reader_has_gone = link.receive() => {}
+        }
+    }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TailQuery {
+    from: Option<String>,
+    tables: Option<String>,
+    format: Option<String>,
+    count: Option<u64>,
+}
 
 /// Streams JSON lines, or Server-Sent Events, until `count` row events have gone.
 pub async fn events(
@@ -40,11 +79,7 @@ pub async fn events(
     let selection = Selection { tables: patterns(query.tables.as_deref())?, ..Selection::default() };
     let feed =
         Feed::new(&topic.log, Renderer::new(Style { format, lines: true, ..Style::default() }, selection, from), from);
-    let framing = match query.cursors {
-        _ if sse::is_asked_for(&headers) => Framing::Events,
-        true => Framing::Pages,
-        false => Framing::Lines,
-    };
+    let framing = if sse::is_asked_for(&headers) { Framing::Events } else { Framing::Lines };
     let tail = Tail { log: topic.log.clone(), feed, rows_left: query.count.unwrap_or(u64::MAX), framing, begun: false };
     let chunks = futures_util::stream::unfold(tail, async |mut tail| Some((tail.next_chunk().await?, tail)));
     if framing == Framing::Events {
@@ -57,8 +92,6 @@ pub async fn events(
 #[derive(Clone, Copy, PartialEq)]
 enum Framing {
     Lines,
-    /// Lines, with a head before each page.
-    Pages,
     Events,
 }
 
@@ -76,7 +109,7 @@ impl Tail {
             return None;
         }
         // The first chunk has no events, and tells the reader what `latest` or a time came to.
-        if !std::mem::replace(&mut self.begun, true) && self.framing != Framing::Lines {
+        if !std::mem::replace(&mut self.begun, true) && self.framing == Framing::Events {
             return Some(self.take(true));
         }
         Some(self.read().await.unwrap_or_else(|fault| {
@@ -84,7 +117,7 @@ impl Tail {
             self.rows_left = 0;
             match self.framing {
                 Framing::Events => sse::last_words(&fault),
-                Framing::Lines | Framing::Pages => format!("{}\n", serde_json::json!(fault)).into_bytes(),
+                Framing::Lines => format!("{}\n", serde_json::json!(fault)).into_bytes(),
             }
         }))
     }
@@ -121,10 +154,6 @@ impl Tail {
         }
         let page = renderer.take(Limit::Rows(self.rows_left));
         self.rows_left -= page.count;
-        if self.framing == Framing::Pages && (shows_cursor || !page.json.is_empty()) {
-            chunk = format!("{} {} {}\n", page.end, page.count, page.json.len()).into_bytes();
-        }
-        chunk.extend_from_slice(page.json);
-        chunk
+        page.json.to_vec()
     }
 }

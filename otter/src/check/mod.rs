@@ -129,8 +129,10 @@ impl Check<'_> {
         ];
         let notes: String =
             notes.iter().filter(|(count, _)| **count > 0).map(|(count, note)| format!(", {count} {note}")).collect();
-        let (tables, rows) = (rows.len(), rows.values().sum::<u64>());
-        print(format!("`{from}` and `{to}`: {rows} rows in {tables} tables, {differing} differ{notes}\n").as_bytes())?;
+        let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let (tables, rows) = (counted(rows.len() as u64, "table"), counted(rows.values().sum(), "row"));
+        let verb = if *differing == 1 { "differs" } else { "differ" };
+        print(format!("`{from}` and `{to}`: {rows} in {tables}, {differing} {verb}{notes}\n").as_bytes())?;
 
         let mut problems: Vec<_> = faults.into_iter().map(|(name, fault)| fault.about(name)).collect();
         if *differing > 0 {

@@ -17,6 +17,7 @@ use super::{
     backlog::Accused,
     copier::{Copier, Write},
     plan::Plan,
+    replaced,
 };
 use crate::verify::{Key, Pair};
 
@@ -40,6 +41,8 @@ pub struct Audit {
     grace: Duration,
     /// False if the application may have left the old table while nobody was watching.
     may_repair: bool,
+    /// As in the job's state.
+    pub was_safe: bool,
     waiting: BTreeMap<Key, Entry>,
     /// As an entry's, for the rows of the back-fill.
     held_until: Instant,
@@ -56,9 +59,9 @@ pub struct Look {
 }
 
 impl Audit {
-    pub fn new(grace: Duration, may_repair: bool) -> Self {
+    pub fn new(grace: Duration, was_safe: bool, may_repair: bool) -> Self {
         let (now, (waiting, bookmarks)) = (Instant::now(), Default::default());
-        Self { grace, may_repair, waiting, held_until: now, clean_since: now, last_look: now, bookmarks }
+        Self { grace, may_repair, was_safe, waiting, held_until: now, clean_since: now, last_look: now, bookmarks }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -162,7 +165,11 @@ impl Audit {
             ));
         }
         tracing::warn!("the application missed writes to rows such as ({example}); repairing {}", missed.len());
-        let left = copier.copy_keys(pair, &missed, Write::Replace, None).await?;
+        if self.was_safe {
+            pair.target().execute(replaced::create(copier.plan)).await?;
+        }
+        let write = if self.was_safe { Write::ReplaceAndKeep } else { Write::Replace };
+        let left = copier.copy_keys(pair, &missed, write, None).await?;
         let held_until = Instant::now() + self.grace;
         for key in &missed {
             self.waiting

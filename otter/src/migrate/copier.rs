@@ -15,6 +15,7 @@ use cdc_program::{Fault, Recovery, Result};
 
 use super::{
     plan::Plan,
+    replaced,
     spec::{Mode, Spec},
     state::working_name,
 };
@@ -36,6 +37,8 @@ const ROW_WAIT_MAX: Duration = Duration::from_millis(20);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Write {
     Replace,
+    /// Replace, and put the new table's versions aside, in [`replaced`].
+    ReplaceAndKeep,
     /// Leave the rows that the new table has.
     Fill,
 }
@@ -115,7 +118,7 @@ impl<'a> Copier<'a> {
         let batch_keys = match write {
             _ if !self.takes_locks || can_skip_locked(&pair.source.server) => KEYS_MAX,
             Write::Fill => WAITING_ROWS_MAX,
-            Write::Replace => 1,
+            Write::Replace | Write::ReplaceAndKeep => 1,
         };
         let (mut left, mut batches) = (Left::default(), keys.chunks(batch_keys).rev().collect::<Vec<_>>());
         let delete = async |pair: &mut Pair, keys: &[Key]| match self.takes_locks {
@@ -178,9 +181,12 @@ impl<'a> Copier<'a> {
         match write {
             Write::Fill => locked = without(&locked, target.keys(pair.target(), Scope::keys(&locked), "").await?),
             // A key with no row is not locked. Triggers leave no row there, and an audit looks at it again.
-            Write::Replace => {
+            Write::Replace | Write::ReplaceAndKeep => {
                 busy = source.keys(&mut pair.source, Scope::keys(&busy), "").await?;
                 let stale = if self.landing.is_some() { without(keys, busy.clone()) } else { locked.clone() };
+                if write == Write::ReplaceAndKeep {
+                    pair.target().execute(replaced::keep(self.plan, &stale)).await?;
+                }
                 pair.target().execute(target.delete(&stale)).await?;
             }
         }

@@ -122,6 +122,6 @@ impl Migration<'_> {
         }
         crash_point("old-dropped");
         self.record.remove(&mut self.pair.source).await?;
-        Ok(format!("the migration of {table} is finished"))
+        Ok(format!("the migration of {table} is finished{}", self.note_on_replaced().await?))
     }
 }

@@ -20,6 +20,7 @@ mod passes;
 mod plan;
 mod prepare;
 mod remains;
+mod replaced;
 mod report;
 mod run;
 mod session;

@@ -36,6 +36,7 @@ struct Copying<'a, 'm, 'p> {
     /// The end of each chunk that is not yet saved as copied, by its number, and its rows once it is.
     open: BTreeMap<usize, (Option<Key>, Option<u64>)>,
     began: Instant,
+    has_saved: bool,
 }
 
 impl Copying<'_, '_, '_> {
@@ -95,7 +96,8 @@ impl Copying<'_, '_, '_> {
             (state.copied_through, state.progress) = (through.or(state.copied_through.take()), self.meter.progress);
             has_advanced = true;
         }
-        if has_advanced {
+        // A save waits behind the chunks' commits, and the other connections wait for it.
+        if has_advanced && !std::mem::replace(&mut self.has_saved, true) {
             self.migration.save().await?;
             crash_point("chunk-copied");
         }
@@ -119,6 +121,7 @@ impl Migration<'_> {
                 meter: &mut meter,
                 open,
                 began: Instant::now(),
+                has_saved: false,
             };
             let shared = Mutex::new(copying);
             try_join_all(crew.pairs.iter_mut().map(|pair| Copying::work(&shared, copier, pair))).await?;

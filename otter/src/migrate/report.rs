@@ -25,7 +25,7 @@ pub fn advice(step: Step, state: &State) -> &'static str {
     match step {
         Step::Auditing => "not yet safe to switch: waiting until the application misses no writes",
         Step::Ready if state.spec.is_audited() => {
-            "safe to switch: the tables are equal, and the application misses no writes"
+            "safe to switch: the tables are equal, and no write is missed; run `otter migrate switch`, then leave the old table"
         }
         Step::Ready => "ready; `otter migrate switch` puts it in place",
         Step::Switching => "switching, as soon as no transaction is open on the table for long",

@@ -16,7 +16,7 @@ use super::{
     feed::{Feed, lost},
     original,
     plan::Plan,
-    report, shadow,
+    replaced, report, shadow,
     spec::Pace,
     state::{Names, State, Step},
 };
@@ -130,7 +130,15 @@ impl<'a> Migration<'a> {
             }
         }
         self.tidy().await?;
-        Ok(report::switched(&self.names, self.state))
+        Ok(report::switched(&self.names, self.state) + &self.note_on_replaced().await?)
+    }
+
+    /// An ending for what the user is told.
+    pub async fn note_on_replaced(&mut self) -> Result<String> {
+        let name = replaced::name(&self.names.new);
+        let is_there = self.state.spec.is_audited() && original::exists(self.pair.target(), &name).await?;
+        let note = "has the versions that repairs replaced after the job was safe; drop it once you have looked";
+        Ok(if is_there { format!("; {name} {note}") } else { String::new() })
     }
 
     async fn copy_and_switch(&mut self, manner: Manner) -> Outcome<()> {
@@ -145,7 +153,8 @@ impl<'a> Migration<'a> {
                 Feed::Binlog(Box::new(watch.map_err(lost)?))
             }
         };
-        let audit = spec.is_audited().then(|| Audit::new(self.pace.grace, !was_safe || manner != Manner::Switch));
+        let audit =
+            spec.is_audited().then(|| Audit::new(self.pace.grace, was_safe, !was_safe || manner != Manner::Switch));
         let copier = Copier::new(&plan, spec, &mut pairs).await?;
         let mut backlog = Backlog::new(&copier, feed, audit);
         backlog.strays = self.state.repaired_rows;
@@ -221,6 +230,7 @@ impl<'a> Migration<'a> {
             }
             let step = if audit.is_clean() { Step::Ready } else { Step::Auditing };
             self.state.was_safe |= step == Step::Ready;
+            audit.was_safe = self.state.was_safe;
             if step == Step::Ready && !holds {
                 return Ok(());
             }

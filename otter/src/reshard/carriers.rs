@@ -82,9 +82,8 @@ impl Carrier {
                 && hop.rename.database(cluster.database_of(giver)) == database
                 && hop.exclude_columns.iter().next().is_none()
         };
-        let syncs = config.syncs.keys().flat_map(|name| config.hops(name)).flatten();
         let (giver, taker) = (giver.clone(), taker.clone());
-        if let Some(hop) = cluster.standby_hops(name, map).into_iter().chain(syncs).find(keeps) {
+        if let Some(hop) = cluster.standby_hops(name, map).into_iter().chain(config.all_hops()).find(keeps) {
             subject.check_whole_topic(&giver)?;
             return Ok(Self { giver, taker, hop, native: None });
         }

@@ -237,7 +237,10 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         if job.bare.contains(shard) {
             let mut guards = Guards::open(subject, shard).await?;
             let is_enrolled = guards.enrolled_as().await?.as_ref() == Some(shard);
-            for table in subject.tables(&mut guards.connection, shard).await?.into_iter().filter(|_| is_enrolled) {
+            let model = &job.from.shards[0];
+            let copied = subject.tables(&mut subject.connect(model).await?, model).await?;
+            let is_ours = |name: &TableName| is_enrolled && copied.iter().any(|copied| copied.table == name.table);
+            for table in subject.tables(&mut guards.connection, shard).await?.into_iter().filter(is_ours) {
                 guards.connection.execute(format!("DROP TABLE {}", quote_table(&table))).await?;
             }
         } else {

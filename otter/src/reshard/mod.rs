@@ -144,13 +144,7 @@ impl<'a> Subject<'a> {
 
     /// The syncs that keep the cluster as a view. They copy it anew for a new map, so its reshard moves no row.
     fn feeders(&self) -> Vec<Hop> {
-        self.config
-            .syncs
-            .keys()
-            .flat_map(|name| self.config.hops(name))
-            .flatten()
-            .filter(|hop| hop.to == self.name)
-            .collect()
+        self.config.all_hops().filter(|hop| hop.to == self.name).collect()
     }
 
     fn link(&self) -> String {

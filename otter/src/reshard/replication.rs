@@ -10,7 +10,11 @@ use crate::job::replica_statement;
 
 /// By which one server replicates from another.
 #[derive(Clone)]
-pub struct Channel(String);
+pub struct Channel {
+    name: String,
+    /// The replica asks for every GTID that it lacks.
+    is_by_gtid: bool,
+}
 
 fn field(row: &Row, names: [&str; 2]) -> String {
     names.iter().find_map(|name| row.get_opt::<String, _>(*name)?.ok()).unwrap_or_default()
@@ -32,16 +36,15 @@ pub async fn channel(replica: &mut Connection, source: &mut Connection) -> Resul
         "0" => field(row, ["Source_Port", "Master_Port"]) == port,
         known => known == id,
     };
-    Ok(statuses(replica)
-        .await?
-        .iter()
-        .find(is_from_source)
-        .map(|row| Channel(field(row, ["Channel_Name", "Connection_name"]))))
+    Ok(statuses(replica).await?.iter().find(is_from_source).map(|row| Channel {
+        name: field(row, ["Channel_Name", "Connection_name"]),
+        is_by_gtid: field(row, ["Auto_Position"; 2]) == "1",
+    }))
 }
 
 impl Channel {
     fn statement(&self, replica: &Connection, verb: &str, detail: &str) -> String {
-        let (noun, name) = (replica_statement(replica, "REPLICA", "SLAVE"), quote_text(&self.0));
+        let (noun, name) = (replica_statement(replica, "REPLICA", "SLAVE"), quote_text(&self.name));
         if replica.server.mariadb {
             format!("{verb} {noun} {name} {detail}")
         } else {
@@ -50,16 +53,29 @@ impl Channel {
     }
 
     /// Returns once the replica has applied all that the source has committed.
-    pub async fn catch_up(&self, replica: &mut Connection, source: &mut Connection, limit: Duration) -> Result<()> {
+    pub async fn catch_up(&self, replica: &mut Connection, source: &mut Connection, mut limit: Duration) -> Result<()> {
         let is_renamed = !source.server.mariadb && source.server.version >= 80200;
         let end: Row = source.one(if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await?;
+        // With parallel workers, a position moves only every `replica_checkpoint_period`, and a GTID set at once.
+        if self.is_by_gtid {
+            let executed = quote_text(&field(&end, ["Executed_Gtid_Set"; 2]));
+            if replica
+                .one::<u8>(format!("SELECT WAIT_FOR_EXECUTED_GTID_SET({executed}, {})", limit.as_secs_f64()))
+                .await?
+                == 0
+            {
+                return Ok(());
+            }
+            limit = Duration::from_millis(1);
+        }
         let (file, position) = (quote_text(&field(&end, ["File"; 2])), field(&end, ["Position"; 2]));
         let is_renamed = !replica.server.mariadb && replica.server.version >= 80026;
         let function = if is_renamed { "SOURCE_POS_WAIT" } else { "MASTER_POS_WAIT" };
         // MariaDB takes whole seconds, and 0 for no limit.
         let seconds = if replica.server.mariadb { limit.as_secs_f64().ceil() } else { limit.as_secs_f64() };
-        let waited: Option<i64> =
-            replica.one(format!("SELECT {function}({file}, {position}, {seconds}, {})", quote_text(&self.0))).await?;
+        let waited: Option<i64> = replica
+            .one(format!("SELECT {function}({file}, {position}, {seconds}, {})", quote_text(&self.name)))
+            .await?;
         match waited {
             Some(0..) => Ok(()),
             Some(_) => Err(Fault::retry(format!("{} is behind {}", replica.url, source.url), "let it catch up")),

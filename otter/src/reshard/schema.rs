@@ -98,12 +98,7 @@ impl Subject<'_> {
                 tie.acts_on_delete || tie.acts_on_update,
                 tie.columns.iter().position(|column| column.eq_ignore_ascii_case(&key.column)),
             );
-            let create =
-                String::from_utf8_lossy(&connection.create_table_sql(name).await?.unwrap_or_default()).into_owned();
-            let sets_null = create
-                .lines()
-                .any(|line| line.contains(&format!("CONSTRAINT {} ", quote(&tie.name))) && line.contains(" SET NULL"));
-            if own_part.is_some() && sets_null {
+            if own_part.is_some() && tie.sets_null {
                 return refuse(
                     "sets the shard key to NULL, which would leave rows on the wrong shard",
                     "make it RESTRICT or CASCADE",

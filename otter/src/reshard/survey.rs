@@ -248,7 +248,7 @@ impl Survey {
         for (giver, taker, _) in moves(subject, job) {
             let mut source = connections.remove(&giver).expect("each shard has one");
             let target = connections.get_mut(&taker).expect("each shard has one");
-            let is_fed = subject.config.syncs.keys().flat_map(|name| subject.config.hops(name)).flatten().any(|hop| {
+            let is_fed = subject.config.all_hops().any(|hop| {
                 (&hop.from, &hop.to) == (&giver.server, &taker.server)
                     && hop.rename.is_empty()
                     && hop.tables.covers_database(subject.cluster.database_of(&taker))

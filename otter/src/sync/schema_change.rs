@@ -28,6 +28,7 @@ use crate::{
 
 const SHOWN_CHARS_MAX: usize = 200;
 const LONG_ALTER: Duration = Duration::from_secs(10);
+const ONLINE_REFUSALS_MAX: u32 = 4;
 const SHARED_ALTERS_MAX: usize = 20;
 
 struct Change<'a> {
@@ -284,6 +285,9 @@ impl Session<'_> {
             parsed.as_ref().map_or_else(|| ddl.sql.clone(), |parsed| rewrite(&ddl.sql, parsed, &self.sync.rename));
         // CREATE DATABASE is logged with the new database as the default one.
         let database = self.sync.rename.database(&ddl.database);
+        // InnoDB fails an online ALTER on a duplicate that a client's upsert made for a moment.
+        let is_online = self.marks.carries_notes && matches!(ddl.effect, DdlEffect::AlterTable { .. });
+        let mut refusals_left = 0..if is_online { ONLINE_REFUSALS_MAX } else { 0 };
         for lock_seconds in (1..).map(|tries: u32| 4_u32.pow(tries.min(3))) {
             let began = Instant::now();
             match connection.run_logged(&sql, &database, &ddl.settings).await {
@@ -295,6 +299,7 @@ impl Session<'_> {
                 {
                     connection.0.execute(format!("SET lock_wait_timeout = {lock_seconds}")).await?;
                 }
+                Err(fault) if fault.recovery == Recovery::Stop && refusals_left.next().is_some() => {}
                 outcome => return outcome.inspect(|()| change.may_have_run = true),
             }
         }

@@ -39,13 +39,12 @@ pub fn row_text<'a>(pairs: impl IntoIterator<Item = &'a [Value; 2]>) -> [String;
             match forms(pair) {
                 Forms::Plain(forms) => present(forms[side].clone()),
                 Forms::Bytes(forms) if is_long => present(format!("SHA2({}, 256)", forms[side])),
-                Forms::Bytes(forms) => {
-                    format!("{}, CAST({} AS BINARY)", present(format!("LENGTH({})", forms[side])), forms[side])
-                }
+                // Base64 has no comma, and each mention of a column costs the server a conversion.
+                Forms::Bytes(forms) => present(format!("TO_BASE64({})", forms[side])),
             }
         });
         format!(
-            "CONCAT_WS(',', {})",
+            "CONCAT_WS(_binary ',', {})",
             parts.chain(pairs.is_empty().then(|| "''".to_owned())).collect::<Vec<_>>().join(", ")
         )
     })

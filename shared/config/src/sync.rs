@@ -151,6 +151,10 @@ impl Config {
         Ok(self.sync(sync)?.hops(sync))
     }
 
+    pub fn all_hops(&self) -> impl Iterator<Item = Hop> {
+        self.syncs.iter().flat_map(|(name, sync)| sync.hops(name))
+    }
+
     pub(crate) fn check_sync(&self, name: &str, sync: &Sync) -> Result<()> {
         let shapes = "give `from` and `to` for one way, or else two or more `sites` that all take writes";
         match (&sync.from, &sync.to, sync.sites.len()) {

@@ -181,12 +181,13 @@ pub struct Reference {
     pub parent_columns: Vec<String>,
     pub acts_on_delete: bool,
     pub acts_on_update: bool,
+    pub sets_null: bool,
 }
 
 impl Reference {
     pub fn foreign_key(&self, name: String, columns: Vec<String>) -> ForeignKey {
-        let Self { parent, parent_columns, acts_on_delete, acts_on_update, .. } = self.clone();
-        ForeignKey { name, columns, parent, parent_columns, acts_on_delete, acts_on_update }
+        let Self { parent, parent_columns, acts_on_delete, acts_on_update, sets_null, .. } = self.clone();
+        ForeignKey { name, columns, parent, parent_columns, acts_on_delete, acts_on_update, sets_null }
     }
 }
 

@@ -58,6 +58,8 @@ pub struct ForeignKey {
     pub acts_on_delete: bool,
     /// ON UPDATE is CASCADE, SET NULL or SET DEFAULT.
     pub acts_on_update: bool,
+    /// One of those actions is SET NULL.
+    pub sets_null: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -8,12 +8,11 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use cdc_config::{BrokerUrl, Config};
 use cdc_program::{Fault, Result};
 use cdc_shard::ClusterRecord;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
 use crate::{
@@ -25,19 +24,6 @@ use crate::{
 const ANSWER_WITHIN: Duration = Duration::from_secs(15);
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 
-/// The query of `GET /v1/topics/NAME/events`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct TailQuery {
-    pub from: Option<String>,
-    pub tables: Option<String>,
-    pub format: Option<String>,
-    pub count: Option<u64>,
-    /// Puts a line `CURSOR ROWS BYTES` before each page, so that a reader can go on exactly after a break.
-    #[serde(default)]
-    pub cursors: bool,
-}
-
 /// Goes on with the next of the broker's URLs when one fails.
 #[derive(Clone)]
 pub struct BrokerClient {
@@ -46,15 +32,6 @@ pub struct BrokerClient {
     /// Which URL to try first.
     turn: Arc<AtomicUsize>,
     topic: String,
-}
-
-/// A response's body as it arrives.
-pub struct Tail(Response);
-
-impl Tail {
-    pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        self.0.chunk().await.map_err(|error| unreachable(self.0.url(), &error))
-    }
 }
 
 impl BrokerClient {
@@ -84,6 +61,11 @@ impl BrokerClient {
     /// Becomes a subscription's one consumer, and creates the subscription if need be.
     pub async fn consume(&self, name: &str) -> Result<Link<ToConsumer, FromConsumer>> {
         self.link(&["subscriptions", name, "link"], &[("topic", &self.topic)]).await
+    }
+
+    /// Reads the topic from a place that a user could name, with no subscription.
+    pub async fn read(&self, from: &str) -> Result<Link<ToConsumer, ()>> {
+        self.link(&["topics", &self.topic, "batches"], &[("from", from)]).await
     }
 
     pub async fn topic_status(&self) -> Result<TopicStatus> {
@@ -122,11 +104,6 @@ impl BrokerClient {
 
     pub async fn command(&self, name: &str, command: Command) -> Result<SubscriptionStatus> {
         self.call(Method::POST, &["subscriptions", name, "command"], |request| request.json(&command)).await
-    }
-
-    pub async fn tail(&self, query: &TailQuery) -> Result<Tail> {
-        let response = self.send(Method::GET, &["topics", &self.topic, "events"], |request| request.query(query)).await;
-        accept(response?).await.map(Tail)
     }
 
     /// Any request under `/v1`. An empty answer reads as `null`.

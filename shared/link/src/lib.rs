@@ -8,7 +8,7 @@ mod link;
 mod messages;
 mod tls;
 
-pub use client::{BrokerClient, Tail, TailQuery};
+pub use client::BrokerClient;
 pub use link::{BatchSender, COMPRESSION_HEADER, Frame, Link, PROTOCOL};
 pub use messages::*;
 pub use tls::{cause, certificates, http_client, use_ring};

@@ -22,6 +22,7 @@ pub fn main(work: impl Future<Output = Result<()>>) -> ExitCode {
         .with(Targets::new().with_targets(ours))
         .init();
 
+    keep_freed_buffers();
     let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
@@ -32,6 +33,13 @@ pub fn main(work: impl Future<Output = Result<()>>) -> ExitCode {
             ExitCode::from(if fault.recovery == Recovery::Reconfigure { 2 } else { 1 })
         }
     }
+}
+
+/// glibc gives free memory back to the kernel once it has twice the largest block that was ever freed (mallopt(3)).
+/// Left at a batch's size, that makes most batches fault their pages in anew.
+fn keep_freed_buffers() {
+    const LARGEST_BLOCK_BYTES: usize = 6 << 20;
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(LARGEST_BLOCK_BYTES)));
 }
 
 /// Runs `work` until it ends, or until SIGTERM or SIGINT. No program has state that a sudden end would harm.

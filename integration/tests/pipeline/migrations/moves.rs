@@ -90,7 +90,10 @@ async fn by_double_write(source: &Server, target: &Server) {
     in_both(source, "INSERT INTO t VALUES (-2, 0, 'late')").await;
     assert_mentions(&job.fails("finish", &[]).await, &["(id = -2)", "--force"]);
     target.sql("INSERT INTO shop.t VALUES (-2, 0, 'late')").await;
-    job.ok("finish", &[]).await;
+    assert_mentions(&job.ok("finish", &[]).await, &["shop.t__otter_replaced"]);
+    let replaced = target.sql("SELECT id, n FROM shop.t__otter_replaced ORDER BY id").await;
+    assert_eq!(replaced, [["100", "0"], ["101", "0"]]);
+    target.sql("DROP TABLE shop.t__otter_replaced").await;
     assert_same(&contents(target, "shop").await, &contents(source, "model").await, "a double write");
 
     // The application leaves the old table too early, and while no otter is watching.

@@ -138,22 +138,26 @@ impl Parser<'_> {
             parent_columns,
             acts_on_delete: false,
             acts_on_update: false,
+            sets_null: false,
         };
         loop {
             if self.eat("MATCH") {
                 self.advance();
             } else if self.eat("ON DELETE") {
-                reference.acts_on_delete = self.action()?;
+                reference.acts_on_delete = self.action(&mut reference.sets_null)?;
             } else if self.eat("ON UPDATE") {
-                reference.acts_on_update = self.action()?;
+                reference.acts_on_update = self.action(&mut reference.sets_null)?;
             } else {
                 return Ok(reference);
             }
         }
     }
 
-    fn action(&mut self) -> Result<bool> {
-        if self.eat_any(&["CASCADE", "SET NULL", "SET DEFAULT"]) {
+    fn action(&mut self, sets_null: &mut bool) -> Result<bool> {
+        if self.eat("SET NULL") {
+            *sets_null = true;
+            Ok(true)
+        } else if self.eat_any(&["CASCADE", "SET DEFAULT"]) {
             Ok(true)
         } else if self.eat_any(&["RESTRICT", "NO ACTION"]) {
             Ok(false)
