@@ -31,7 +31,7 @@ use crate::{
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BatchesQuery {
-    from: String,
+    from: Option<String>,
 }
 
 pub async fn batches(
@@ -43,7 +43,7 @@ pub async fn batches(
 ) -> Answer<Response> {
     let log = find_to_read(&broker, &caller, &topic)?.log.clone();
     require_upgrade(&request)?;
-    let from = log.find(query.from.parse()?).await?;
+    let from = log.find(query.from.as_deref().map_or(Ok(Place::Latest), str::parse)?).await?;
     Ok(upgrade(&broker, request, move |mut link: Link<(), ToConsumer>| async move {
         link.send(&ToConsumer::Started(from));
         let sending = send_batches(Reader::new(&log, from), link.batch_sender());

@@ -58,6 +58,7 @@ fn initialise(flavor: Flavor) -> Folder {
     folder
 }
 
+/// Most of a new server's files is zeros.
 fn copy_tree(from: &Path, to: &Path) {
-    succeed(Command::new("cp").arg("-R").arg(from).arg(to));
+    succeed(Command::new("cp").args(["-R", "--sparse=always"]).arg(from).arg(to));
 }
