@@ -62,6 +62,7 @@ pub struct Script {
     pub early: Vec<Statement>,
     /// To be run once every earlier group has committed.
     pub late: Vec<Statement>,
+    pub checks: Vec<Statement>,
     pub footprint: Footprint,
     /// It deletes rows that may be absent, and nobody else may insert them until it commits.
     pub locks_gaps: bool,
@@ -135,7 +136,7 @@ impl<'a> Group<'a> {
         self.late.push(statement);
     }
 
-    /// Adds a statement that is to run after every write.
+    /// Adds a statement that is to run after every write, and locks none of the users' rows.
     pub fn add_check(&mut self, statement: Statement) {
         self.checks.push(statement);
     }
@@ -196,7 +197,7 @@ impl<'a> Group<'a> {
 
     /// For a transaction that runs by itself.
     pub fn into_statements(self) -> Result<Vec<Statement>, Damage> {
-        self.into_script(&[]).map(|script| script.early.into_iter().chain(script.late).collect())
+        self.into_script(&[]).map(|script| script.early.into_iter().chain(script.late).chain(script.checks).collect())
     }
 
     fn cascade(&mut self, table: &TargetTable, change: RowChange<'_>) -> Result<(), Damage> {
@@ -210,7 +211,8 @@ impl<'a> Group<'a> {
 
     pub fn into_script(self, earlier: &[Arc<Footprint>]) -> Result<Script, Damage> {
         let footprint = Footprint { is_everything: self.has_cascades, ..Footprint::default() };
-        let mut script = Script { early: Vec::new(), late: self.late, footprint, locks_gaps: self.locks_gaps };
+        let mut script =
+            Script { early: Vec::new(), late: self.late, checks: self.checks, footprint, locks_gaps: self.locks_gaps };
         let must_wait = self.has_cascades || earlier.iter().any(|other| other.is_everything);
         for (name, pending) in self.tables {
             // A delete can free another key's unique value. And a server may scan a small table for it, whatever the
@@ -229,7 +231,6 @@ impl<'a> Group<'a> {
             script.footprint.keys.extend(pending.nets.keys().map(|key| key.hash));
             script.footprint.tables.insert(name.clone(), is_entangled);
         }
-        script.late.extend(self.checks);
         Ok(script)
     }
 }

@@ -133,7 +133,7 @@ impl Lanes {
     ) -> Result<(), Failure> {
         let origin = group.origin;
         let earlier: Vec<_> = self.flights.iter().map(|flight| flight.footprint.clone()).collect();
-        let Script { mut early, late, footprint, locks_gaps } = group.into_script(&earlier)?;
+        let Script { mut early, mut late, checks, footprint, locks_gaps } = group.into_script(&earlier)?;
         let continues = std::mem::replace(&mut self.is_open, !commits);
         // The open transaction's lane lands last, so it is then on top.
         while self.idle.is_empty() || (continues && !self.flights.is_empty()) {
@@ -151,6 +151,10 @@ impl Lanes {
             opening.into_iter().chain([self.marks.mark_from(lane.number, commits.then_some(end), origin)]),
         );
 
+        // A gate takes as long as a commit, so it should not wait for the commits before it.
+        let (early_gate, gate) = if late.is_empty() { (gate, None) } else { (None, gate) };
+        late.extend(checks);
+
         let (has_committed, last_commit) = oneshot::channel();
         let (url, before) = (self.url.clone(), self.last_commit.replace(last_commit));
         let run = async move {
@@ -161,6 +165,9 @@ impl Lanes {
             }
             let connection = lane.connection.as_mut().expect("it was just opened");
             run_statements(connection, early).await?;
+            if let Some(gate) = early_gate {
+                gate.await?;
+            }
             if let Some(before) = before {
                 before.await.map_err(|_| Fault::retry("an earlier group failed", "none"))?;
             }

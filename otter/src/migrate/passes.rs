@@ -20,10 +20,10 @@ use super::{
 };
 use crate::{
     job::{Chunk, Chunks, Meter, Progress, crash_point},
-    verify::{Key, Pair, Scope},
+    verify::{Comparison, Key, Pair, Scope},
 };
 
-const WAVE: Duration = Duration::from_secs(1);
+const WAVE: Duration = Duration::from_secs(2);
 const VERIFICATIONS_MAX: usize = 3;
 const BEHIND_MAX: Duration = Duration::from_secs(30);
 
@@ -170,44 +170,66 @@ impl Migration<'_> {
     /// False if it found more suspects than it could list.
     async fn verify_once(&mut self, crew: &mut Crew<'_>) -> Outcome<bool> {
         let comparison = &crew.backlog.copier.plan.comparison;
-        let (chunks, mut meter) =
-            (Mutex::new(Chunks::whole(comparison.is_ordered)), Meter::new("verifying", self.state.progress));
+        let (mut chunks, mut meter) =
+            (Chunks::whole(comparison.is_ordered), Meter::new("verifying", self.state.progress));
         let mut is_whole = true;
-        while !chunks.lock().await.are_all_cut() {
+        while !chunks.are_all_cut() {
             self.yield_to_load(crew).await?;
             self.catch_up(crew).await?;
-            let sum_up = async |pair: &mut Pair| {
-                let Some(chunk) = chunks.lock().await.next(&mut pair.source, &comparison.sources[0]).await? else {
-                    return Ok(None);
-                };
-                let began = Instant::now();
-                pair.freeze().await?;
-                let sums = pair.sums(comparison, Scope::range(&chunk.range)).await?;
-                let time = began.elapsed();
-                chunks.lock().await.took(&chunk, time);
-                Ok::<_, Fault>(Some((chunk, sums)))
+            let (backlog, listener, began) = (&mut crew.backlog, &mut self.pair, Instant::now());
+            let shared = Mutex::new(Verifying { backlog, listener, meter: &mut meter, is_whole: &mut is_whole });
+            let chunks = Mutex::new(&mut chunks);
+            let work = async |pair: &mut Pair| {
+                while began.elapsed() < WAVE && Verifying::next_chunk(&shared, &chunks, comparison, pair).await? {}
+                Ok::<_, Halt>(())
             };
-            let summed = try_join_all(crew.pairs.iter_mut().map(sum_up)).await?;
-
-            // What is heard now includes every change that the frozen sums have seen.
-            if summed.iter().flatten().any(|(_, sums)| sums[0] != sums[1]) {
-                crew.backlog.listen(&mut self.pair).await?;
-            }
-            let unsettled = &crew.backlog.unsettled();
-            let frozen = crew.pairs.iter_mut().zip(&summed).filter_map(|(pair, summed)| Some((pair, summed.as_ref()?)));
-            let searches = frozen.map(|(pair, (chunk, sums))| async move {
-                let suspects = pair.suspects(comparison, &chunk.range, *sums, unsettled).await?;
-                pair.thaw().await.map(|()| suspects)
-            });
-            for suspects in try_join_all(searches).await? {
-                is_whole &= suspects.is_whole;
-                crew.backlog.suspect(suspects.keys);
-            }
-            meter.add(summed.iter().flatten().map(|(_, sums)| sums[0].rows).sum());
+            try_join_all(crew.pairs.iter_mut().map(work)).await?;
             self.state.progress = meter.progress;
-            crash_point("chunk-verified");
         }
         meter.finish();
         Ok(is_whole)
+    }
+}
+
+/// What the connections of a verification share. Nobody uses the new table while holding it: a frozen connection
+/// keeps the index build from ending, and new statements wait behind that.
+struct Verifying<'a, 'p> {
+    backlog: &'a mut Backlog<'p>,
+    listener: &'a mut Pair,
+    meter: &'a mut Meter,
+    is_whole: &'a mut bool,
+}
+
+impl Verifying<'_, '_> {
+    /// False if there is none left.
+    async fn next_chunk(
+        shared: &Mutex<Self>,
+        chunks: &Mutex<&mut Chunks>,
+        comparison: &Comparison,
+        pair: &mut Pair,
+    ) -> Outcome<bool> {
+        let Some(chunk) = chunks.lock().await.next(&mut pair.source, &comparison.sources[0]).await? else {
+            return Ok(false);
+        };
+        let began = Instant::now();
+        pair.freeze().await?;
+        let sums = pair.sums(comparison, Scope::range(&chunk.range)).await?;
+        let (time, mut unsettled) = (began.elapsed(), Vec::new());
+        if sums[0] != sums[1] {
+            // What is heard now includes every change that the frozen sums have seen.
+            let Self { backlog, listener, .. } = &mut *shared.lock().await;
+            backlog.listen(listener).await?;
+            unsettled = backlog.unsettled();
+        }
+        let suspects = pair.suspects(comparison, &chunk.range, sums, &unsettled).await?;
+        pair.thaw().await?;
+        chunks.lock().await.took(&chunk, time);
+
+        let mut shared = shared.lock().await;
+        *shared.is_whole &= suspects.is_whole;
+        shared.backlog.suspect(suspects.keys);
+        shared.meter.add(sums[0].rows);
+        crash_point("chunk-verified");
+        Ok(true)
     }
 }

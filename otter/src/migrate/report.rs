@@ -32,7 +32,7 @@ pub fn advice(step: Step, state: &State) -> &'static str {
         Step::Switched => "switched; `otter migrate finish` removes what is left",
         Step::Preparing => "preparing the new table",
         Step::Copying => "copying",
-        Step::Indexing => "building indexes",
+        Step::Verifying if !state.deferred.is_empty() => "verifying, and building indexes",
         Step::Verifying => "verifying",
         Step::Tidying => "switched, and putting its triggers back",
         Step::Cancelling => "being cancelled",

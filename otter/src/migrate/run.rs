@@ -162,11 +162,7 @@ impl<'a> Migration<'a> {
 
         if self.state.step == Step::Copying {
             self.copy(crew).await?;
-            self.enter(Step::Indexing).await?;
-        }
-        if self.state.step == Step::Indexing {
-            shadow::add_indexes(self.pair.target(), &plan.new, &self.state.deferred).await?;
-            crash_point("indexed");
+            self.enter(Step::Verifying).await?;
         }
         if self.state.spec.is_mirrored() {
             crew.witnesses = super::switch::witnesses(&mut self.pair.source, &plan).await?;
@@ -174,7 +170,7 @@ impl<'a> Migration<'a> {
         let began = Instant::now();
         // A full verification would undo what the application may have written to the new table alone.
         if !was_safe {
-            self.verify(crew).await?;
+            self.index_and_verify(crew).await?;
         }
         let is_quick = began.elapsed() < QUICK_VERIFICATION;
         if self.state.spec.is_audited() {
@@ -188,6 +184,20 @@ impl<'a> Migration<'a> {
             }
         }
         self.switch(crew).await
+    }
+
+    /// The server builds the deferred indexes meanwhile, and logs the chase's writes for them.
+    async fn index_and_verify(&mut self, crew: &mut Crew<'_>) -> Outcome<()> {
+        let (new, deferred) = (self.names.new.clone(), self.state.deferred.clone());
+        let mut builder = self.claims.remote.as_ref().unwrap_or(&self.claims.source).connect().await?;
+        let (built, verified) = tokio::join!(shadow::add_indexes(&mut builder, &new, &deferred), self.verify(crew));
+        verified?;
+        // That log is limited by `innodb_online_alter_log_max_size`. This time the chase waits.
+        if built.is_err() {
+            shadow::add_indexes(self.pair.target(), &new, &deferred).await?;
+        }
+        crash_point("indexed");
+        Ok(())
     }
 
     pub async fn plan(&mut self) -> Outcome<Plan> {

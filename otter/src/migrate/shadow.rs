@@ -182,12 +182,13 @@ pub async fn drop_indexes(connection: &mut Connection, name: &TableName, indexes
 }
 
 /// Adds those that the table lacks.
-pub async fn add_indexes(connection: &mut Connection, new: &Definition, indexes: &[(String, String)]) -> Result<()> {
-    let lacking = indexes.iter().filter(|(name, _)| new.table.indexes.iter().all(|index| index.name != *name));
+pub async fn add_indexes(connection: &mut Connection, table: &TableName, indexes: &[(String, String)]) -> Result<()> {
+    let present = connection.table(table).await?.map(|table| table.indexes).unwrap_or_default();
+    let lacking = indexes.iter().filter(|(name, _)| present.iter().all(|index| index.name != *name));
     let adds: Vec<_> = lacking.map(|(_, definition)| format!("ADD {definition}")).collect();
     if !adds.is_empty() {
         tracing::info!("building {} indexes", adds.len());
-        connection.execute(format!("ALTER TABLE {} {}", quote_table(&new.name), adds.join(", "))).await?;
+        connection.execute(format!("ALTER TABLE {} {}", quote_table(table), adds.join(", "))).await?;
     }
     Ok(())
 }

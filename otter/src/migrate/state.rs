@@ -14,7 +14,6 @@ pub enum Step {
     /// The new table and the triggers may be half made. A run begins by removing them.
     Preparing,
     Copying,
-    Indexing,
     /// A run that finds any step from here to `Switching` verifies again.
     Verifying,
     /// The application still misses writes.

@@ -43,7 +43,7 @@ async fn a_job_goes_on_after_a_crash_at_each_point() {
             let copied = job.status().await["progress"]["rows"].as_u64();
             crash_at(&["chunk-copied"]).await;
             assert!(job.status().await["progress"]["rows"].as_u64() > copied, "the copy keeps its progress");
-            crash_at(&["indexing", "indexed", "verifying", "chunk-verified", "switching", "locked", "drained"]).await;
+            crash_at(&["verifying", "chunk-verified", "indexed", "switching", "locked", "drained"]).await;
             let has_sentry = matches!(flavor, Flavor::Mysql57 | Flavor::Mariadb);
             if has_sentry {
                 crash_at(&["rename-queued"]).await;

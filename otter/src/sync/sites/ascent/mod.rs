@@ -1,11 +1,14 @@
 //! One run of an upward hop, from reading its mark to its first fault.
 //!
 //! Changes that seem to be in no conflict are written at once, on several connections, and a gate before each commit
-//! makes sure of it. If the gate or a constraint refuses, all that is uncommitted rolls back, and that stretch is taken
-//! again with care: its rows are locked first and judged afterwards, which cannot fail in that way.
+//! makes sure of it. Such groups realign no row, so their gates need not wait for each other.
+//!
+//! If the gate or a constraint refuses, all that is uncommitted rolls back, and that stretch is taken again with
+//! care: its rows are locked first and judged afterwards, which cannot fail in that way.
 
 mod course;
 mod docket;
+mod heart;
 mod memory;
 mod reading;
 mod ruling;
@@ -25,11 +28,12 @@ use cdc_program::{Fault, Recovery, Result};
 use course::{Course, RULED_CLAIMS_MAX, Situation};
 use docket::Docket;
 use foldhash::{HashMap, HashSet};
+use heart::Heart;
 pub use memory::Memory;
 use memory::State;
 use reading::Reading;
 use ruling::Kept;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::time::Instant;
 
 use super::{
     Watch,
@@ -39,7 +43,7 @@ use super::{
     preflight,
     site_table::SiteTable,
     unseen::RowId,
-    watch::{HEARTBEAT_WITHIN, Knowledge},
+    watch::HEARTBEAT_WITHIN,
 };
 use crate::{
     apply::{Failure, Gate, Group, Lanes, run_transaction},
@@ -55,26 +59,6 @@ use crate::{
 const CAREFUL_FOR: Duration = Duration::from_secs(2);
 /// How long a session waits for the high site's topic before it says so.
 const PATIENCE: Duration = Duration::from_secs(3);
-
-/// The connection that heartbeats are written on.
-#[derive(Clone)]
-struct Heart {
-    connection: Arc<Mutex<Connection>>,
-    marks: Marks,
-    knowledge: Arc<Knowledge>,
-}
-
-impl Heart {
-    /// Learns all that the high site has committed, and fails if that includes DDL on one of these tables.
-    async fn beat(&self, epochs: &[(TableName, u64)], limit: Duration) -> Result<()> {
-        self.knowledge.catch_up(&mut *self.connection.lock().await, &self.marks, limit).await?;
-        let unseen = self.knowledge.unseen();
-        let changed = epochs.iter().find(|(name, epoch)| unseen.epoch(name) != *epoch);
-        changed.map_or(Ok(()), |(name, _)| {
-            Err(Fault::retry(format!("{name} has just been altered or copied"), "stop altering it"))
-        })
-    }
-}
 
 pub struct Ascent<'a> {
     hop: &'a Hop,
@@ -141,8 +125,7 @@ impl<'a> Ascent<'a> {
         };
         watch.take_if(|watch| !watch.covers(state.memory.seen));
         let watch = watch.get_or_insert_with(|| Watch::start(config, hop, state.memory.seen));
-        let beating = Arc::new(Mutex::new(target::connect(&connection.url).await?));
-        let heart = Heart { connection: beating, marks: marks.clone(), knowledge: watch.knowledge.clone() };
+        let heart = Heart::connect(&connection.url, &marks, &watch.knowledge).await?;
         tokio::select! {
             caught_up = wait_for_topic(&heart) => caught_up?,
             frame = link.receive() => expect_frame(frame?, &hop.sync).map(drop)?,
@@ -190,10 +173,7 @@ impl<'a> Ascent<'a> {
         // A statement may have met a table that was altered a moment before.
         self.lanes.abandon();
         let epochs: Vec<_> = self.tables.iter().map(|(name, (epoch, _))| (name.clone(), *epoch)).collect();
-        let heart = Heart {
-            connection: Arc::new(Mutex::new(target::connect(&self.connection.url).await?)),
-            ..self.heart.clone()
-        };
+        let heart = Heart::connect(&self.connection.url, &self.marks, &self.heart.knowledge).await?;
         heart.beat(&epochs, HEARTBEAT_WITHIN).await?;
         Err(Failure { group_end: None, ..failure })
     }
@@ -208,7 +188,7 @@ impl<'a> Ascent<'a> {
                 Turn::Upkeep => {
                     self.tables.clear();
                     self.connection.execute("DO 0").await?;
-                    self.heart.connection.lock().await.execute("DO 0").await?;
+                    self.heart.keep_open().await?;
                 }
                 Turn::Idle { .. } | Turn::Look => {}
             }
@@ -306,7 +286,7 @@ impl<'a> Ascent<'a> {
         commits: bool,
         gate: Option<Gate>,
     ) -> Result<(), Failure> {
-        self.state.take_statements(&self.marks).into_iter().for_each(|statement| group.add_statement(statement));
+        self.state.take_statements(&self.marks).into_iter().for_each(|statement| group.add_check(statement));
         self.flying.push_back((end.offset, self.state.memory.seen));
         self.lanes.submit_gated(group, end, commits, gate).await?;
         if end.offset <= self.caution.until {
