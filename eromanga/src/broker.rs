@@ -15,7 +15,7 @@ use crate::{
     log::{Log, Place},
     push,
     records::Records,
-    retention,
+    retention, sink,
     subscription::{Definition, Roster, Subscription},
     term::{Term, to_the_end},
     topic::Topic,
@@ -90,6 +90,7 @@ impl Broker {
         broker.term.spawn(retention::keep_measuring_room(broker.clone()));
         broker.term.spawn(broker.roster.records.clone().keep_up());
         broker.term.spawn(retention::sweep(broker.clone()));
+        sink::start_all(&broker);
         Ok(broker)
     }
 

@@ -1,4 +1,4 @@
-//! The broker: back end → logs → topics → subscriptions → pull, push and Canal's protocol.
+//! The broker: back end → logs → topics → subscriptions → pull, push, Canal's protocol and sinks.
 
 mod access;
 mod backend;
@@ -17,6 +17,7 @@ mod records;
 mod retention;
 mod schema;
 mod shard_maps;
+mod sink;
 mod subscription;
 mod term;
 mod topic;

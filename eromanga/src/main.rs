@@ -39,6 +39,9 @@ enum Command {
     /// Create, list and steer subscriptions
     #[command(alias = "subscriptions")]
     Subscription(commands::SubscriptionCommand),
+    /// Show and steer the sinks of the configuration
+    #[command(alias = "sinks")]
+    Sink(commands::SinkCommand),
     /// Print a topic's events as JSON lines
     Tail(commands::Tail),
 }
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
             Command::Topics { json } => commands::topics(&config, json).await,
             Command::Schema { topic, tables } => commands::schema(&config, &topic, joined(tables)).await,
             Command::Subscription(command) => command.run(&config).await,
+            Command::Sink(command) => command.run(&config).await,
             Command::Tail(tail) => tail.run(&config).await,
         }
     }))

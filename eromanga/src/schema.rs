@@ -1,7 +1,10 @@
 //! The tables of a topic as they are at its end, from the definitions in erosa's state.
 
 use cdc_change::{Column, ColumnKind, Patterns, TableName, TableSchema};
+use cdc_config::Cluster;
+use cdc_ddl::{ForeignKey, Table};
 use cdc_program::{Fault, Result};
+use cdc_shard::Shard;
 use serde_json::{Value, json};
 
 use crate::{broker::Broker, shard_maps, topic::Topic};
@@ -11,42 +14,89 @@ const TABLE_KEY: &str = "table/";
 
 /// A cluster's tables are as its first shard has them.
 pub fn tables(broker: &Broker, topic: &Topic, wanted: Option<&Patterns>) -> Result<Vec<TableSchema>> {
-    let Some(cluster) = broker.config.clusters.get(&topic.name) else { return of_server(broker, topic, wanted) };
-    let map = shard_maps::get(broker, &topic.name)?.map;
-    let first = map.shards.iter().find_map(|shard| Some((shard, broker.topics.get(&shard.server)?)));
-    let Some((shard, topic)) = first else { return Ok(Vec::new()) };
-    let mut tables = of_server(broker, topic, Some(&cluster.tables_of(shard)))?;
-    tables.iter_mut().for_each(|table| table.name.database.clone_from(&cluster.database));
-    tables.retain(|table| wanted.is_none_or(|wanted| wanted.covers(&table.name)));
-    Ok(tables)
+    let Some(source) = Source::of(broker, topic)? else { return Ok(Vec::new()) };
+    let excluded = &broker.config.server(&source.topic.name)?.exclude_columns;
+    let is_wanted = |name: &TableName| wanted.is_none_or(|wanted| wanted.covers(&source.rename(name)));
+    let tables = source.definitions(|name, _| is_wanted(name), true)?.into_iter().map(|(name, table)| {
+        let mut schema = table.schema(&source.rename(&name));
+        let kept: Vec<_> = schema.columns.iter().map(|column| !excluded.covers(&name, &column.name)).collect();
+        schema.key.retain(|&column| kept[column]);
+        cdc_format::keep_columns(schema, &kept)
+    });
+    Ok(tables.collect())
 }
 
-fn of_server(broker: &Broker, topic: &Topic, wanted: Option<&Patterns>) -> Result<Vec<TableSchema>> {
-    let (state, excluded) = (topic.log.summary().state.clone(), &broker.config.server(&topic.name)?.exclude_columns);
-    let read = || {
-        let captured: Patterns =
-            state.get(CAPTURE_KEY).map_or(Ok(Patterns::default()), |text| serde_json::from_str(text))?;
-        let mut tables = Vec::new();
-        for (name, definition) in state.iter().filter_map(|(key, value)| Some((key.strip_prefix(TABLE_KEY)?, value))) {
-            let name: TableName = serde_json::from_str(name)?;
-            if captured.covers(&name)
-                && wanted.is_none_or(|wanted| wanted.covers(&name))
-                && let Some(table) = serde_json::from_str::<Option<cdc_ddl::Table>>(definition)?
-            {
-                let mut schema = table.schema(&name);
-                let kept: Vec<_> = schema.columns.iter().map(|column| !excluded.covers(&name, &column.name)).collect();
-                schema.key.retain(|&column| kept[column]);
-                tables.push(cdc_format::keep_columns(schema, &kept));
-            }
+/// Each foreign key that changes its table's rows, with that table.
+pub fn acting_foreign_keys(broker: &Broker, topic: &Topic) -> Result<Vec<(TableName, ForeignKey)>> {
+    let Some(source) = Source::of(broker, topic)? else { return Ok(Vec::new()) };
+    let mut keys = Vec::new();
+    // Most tables have none, and need not be parsed.
+    for (name, table) in source.definitions(|_, definition| definition.contains("acts_on_delete"), false)? {
+        for key in table.foreign_keys.into_iter().filter(|key| key.acts_on_delete || key.acts_on_update) {
+            keys.push((source.rename(&name), ForeignKey { parent: source.rename(&key.parent), ..key }));
         }
-        Ok(tables)
-    };
-    read().map_err(|error: serde_json::Error| {
-        Fault::retry(
-            format!("erosa's table definitions cannot be read: {error}"),
-            "run one release of erosa and eromanga",
-        )
-    })
+    }
+    Ok(keys)
+}
+
+/// The topic whose state has the definitions.
+struct Source<'a> {
+    topic: &'a Topic,
+    shard: Option<(&'a Cluster, Shard)>,
+}
+
+impl<'a> Source<'a> {
+    fn of(broker: &'a Broker, topic: &'a Topic) -> Result<Option<Self>> {
+        let Some(cluster) = broker.config.clusters.get(&topic.name) else {
+            return Ok(Some(Self { topic, shard: None }));
+        };
+        let of_shard =
+            |shard: Shard| Some(Self { topic: broker.topics.get(&shard.server)?, shard: Some((cluster, shard)) });
+        Ok(shard_maps::get(broker, &topic.name)?.map.shards.into_iter().find_map(of_shard))
+    }
+
+    /// As the asked topic has it.
+    fn rename(&self, name: &TableName) -> TableName {
+        match &self.shard {
+            Some((cluster, shard)) if name.database == cluster.database_of(shard) => {
+                TableName::new(&cluster.database, &name.table)
+            }
+            _ => name.clone(),
+        }
+    }
+
+    fn definitions(
+        &self,
+        is_wanted: impl Fn(&TableName, &str) -> bool,
+        only_captured: bool,
+    ) -> Result<Vec<(TableName, Table)>> {
+        let state = self.topic.log.summary().state.clone();
+        let of_shard = self.shard.as_ref().map(|(cluster, shard)| cluster.tables_of(shard));
+        let read = || {
+            let captured: Patterns =
+                state.get(CAPTURE_KEY).map_or(Ok(Patterns::default()), |text| serde_json::from_str(text))?;
+            let mut tables = Vec::new();
+            for (name, definition) in
+                state.iter().filter_map(|(key, value)| Some((key.strip_prefix(TABLE_KEY)?, value)))
+            {
+                let name: TableName = serde_json::from_str(name)?;
+                if (captured.covers(&name) || !only_captured)
+                    && of_shard.as_ref().is_none_or(|of_shard| of_shard.covers(&name))
+                    && is_wanted(&name, definition)
+                    && let Some(table) = serde_json::from_str(definition)?
+                {
+                    tables.push((name, table));
+                }
+            }
+            Ok(tables)
+        };
+        read().map_err(|error: serde_json::Error| {
+            Fault::retry(
+                format!("erosa's table definitions cannot be read: {error}"),
+                "run one release of erosa and eromanga",
+            )
+        })
+    }
 }
 
 pub fn describe(table: &TableSchema) -> Value {

@@ -77,7 +77,21 @@ fn install_mysql(conda: &Path, flavor: Flavor, prefix: &Path) {
         Flavor::Mysql96 => &["mysql-server=9.6.0", "mysql-client=9.6.0"],
         Flavor::Mariadb => unreachable!("MariaDB comes from the system's packages"),
     };
-    eprintln!("Installing {flavor} from conda-forge into {}", prefix.display());
+    install_from_conda(conda, packages, prefix);
+}
+
+/// The folder of a package from conda-forge, which is installed if it is missing.
+pub fn from_conda(package: &str, version: &str) -> PathBuf {
+    let (_lock, prefix) = (lock_cache_entry(package), cache_folder().join(package));
+    if !prefix.join(INSTALLED_MARK).exists() {
+        let conda = conda().unwrap_or_else(|| panic!("{package} is not installed\nfix: install micromamba or conda"));
+        install_from_conda(&conda, &[&format!("{package}={version}")], &prefix);
+    }
+    prefix
+}
+
+fn install_from_conda(conda: &Path, packages: &[&str], prefix: &Path) {
+    eprintln!("Installing {} from conda-forge into {}", packages[0], prefix.display());
     if prefix.exists() {
         fs::remove_dir_all(prefix).expect("remove an interrupted installation");
     }
@@ -130,7 +144,12 @@ fn install_packages(for_apt: &str, for_dnf: &str) {
 
 /// A Python in the cache that has Canal's client.
 pub fn python_with_canal() -> PathBuf {
-    let (_lock, folder) = (lock_cache_entry("python"), cache_folder().join("python"));
+    python_with("python", &["canal-python==0.4", "protobuf==3.20.3"])
+}
+
+/// A Python in the cache, under this name, that has these packages from PyPI.
+pub fn python_with(name: &str, packages: &[&str]) -> PathBuf {
+    let (_lock, folder) = (lock_cache_entry(name), cache_folder().join(name));
     let python = folder.join("bin/python");
     if !folder.join(INSTALLED_MARK).exists() {
         let system = from_system("python3", "python3");
@@ -139,14 +158,7 @@ pub fn python_with_canal() -> PathBuf {
             install_packages("python3-venv", "python3-pip");
         }
         succeed(Command::new(system).args(["-m", "venv", "--clear"]).arg(&folder));
-        succeed(Command::new(&python).args([
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "canal-python==0.4",
-            "protobuf==3.20.3",
-        ]));
+        succeed(Command::new(&python).args(["-m", "pip", "install", "--quiet"]).args(packages));
         File::create(folder.join(INSTALLED_MARK)).expect("mark the installation as complete");
     }
     python

@@ -3,6 +3,7 @@
 //! Whatever the lab cannot do, it reports by panicking, which fails the test that asked.
 
 mod compare;
+mod destinations;
 mod flavor;
 mod install;
 mod load;
@@ -20,6 +21,7 @@ mod wait;
 mod webhook;
 
 pub use compare::{assert_same_database, difference};
+pub use destinations::{OpenSearch, Redis, S3, duckdb};
 pub use flavor::Flavor;
 pub use install::{from_system, python_with_canal};
 pub use load::{Load, inserts};

@@ -3,7 +3,8 @@
 use std::{ops::Range, sync::Arc};
 
 use cdc_change::{
-    BatchBuilder, Charset, Column, ColumnKind, Entry, Op, RowWriter, Rows, TableName, TableSchema, Transaction,
+    BatchBuilder, Charset, Column, ColumnKind, Entry, Op, RowWriter, Rows, SnapshotStep, TableName, TableSchema,
+    Transaction,
 };
 use cdc_config::BrokerUrl;
 use cdc_link::{BrokerClient, Frame, FromPublisher, Link, ToPublisher};
@@ -75,6 +76,24 @@ impl Publisher {
     pub async fn insert_at_once(&mut self, count: u64) {
         self.transaction(self.next_id..self.next_id + count).await;
         self.finish().await;
+    }
+
+    /// Waits until a snapshot is asked for, and sends one of no tables.
+    pub async fn answer_snapshot(&mut self) {
+        let id = within(PATIENCE, "a snapshot is asked for", async {
+            loop {
+                if let Frame::Message(ToPublisher::Snapshots(jobs)) = self.link.receive().await.expect("the link holds")
+                    && let Some(job) = jobs.first()
+                {
+                    break job.request.id;
+                }
+            }
+        });
+        let (id, plan) =
+            (id.await, SnapshotStep::Plan { server: String::new(), databases: Vec::new(), tables: Vec::new() });
+        [plan, SnapshotStep::End].into_iter().for_each(|step| self.batch.push(&Entry::Snapshot(id, step)));
+        self.finish().await;
+        self.link.send(&FromPublisher::SnapshotFinished(id));
     }
 
     async fn transaction(&mut self, ids: Range<u64>) {

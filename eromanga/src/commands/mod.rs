@@ -1,5 +1,6 @@
 //! The commands that talk to a running broker.
 
+mod sink;
 mod subscription;
 mod tail;
 
@@ -10,6 +11,7 @@ use cdc_program::{Result, Retries, print};
 use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+pub use sink::SinkCommand;
 pub use subscription::SubscriptionCommand;
 pub use tail::Tail;
 

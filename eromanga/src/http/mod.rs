@@ -5,6 +5,7 @@ mod delivery;
 mod extract;
 mod guard;
 mod settings;
+mod sinks;
 mod sse;
 mod subscriptions;
 mod tail;
@@ -73,6 +74,10 @@ pub fn routes(broker: Arc<Broker>) -> Router {
         .route("/v1/subscriptions/{name}/stream", get(delivery::stream))
         .route("/v1/subscriptions/{name}/ack", post(delivery::acknowledge))
         .route("/v1/subscriptions/{name}/link", get(delivery::link))
+        .route("/v1/sinks", get(sinks::list))
+        .route("/v1/sinks/{sink}", get(sinks::status))
+        .route("/v1/sinks/{sink}/dead-letters", get(sinks::dead_letters))
+        .route("/v1/sinks/{sink}/{verb}", post(sinks::steer))
         .layer(middleware::from_fn_with_state(broker.clone(), guard::admit))
         .route("/healthz", get(|| async { "ok\n" }))
         .fallback(move || no_route(StatusCode::NOT_FOUND, "the broker has no such route"))

@@ -27,7 +27,7 @@ use crate::{
 };
 
 const SETTLE_WAIT: Duration = Duration::from_secs(2);
-const OTTERS_PREFIX: &str = "otter.";
+const TAKEN_PREFIXES: [(&str, &str); 2] = [("otter.", "otter's"), (crate::sink::SUBSCRIPTION_PREFIX, "sinks'")];
 
 type Status = Answer<Json<SubscriptionStatus>>;
 
@@ -49,6 +49,9 @@ fn find_to_change(broker: &Broker, caller: &Grant, name: &str) -> Answer<Arc<Sub
 
 pub fn require_unlinked(subscription: &Subscription) -> Answer<()> {
     match subscription.stored().definition.linked {
+        true if subscription.is_sink() => {
+            Err(Refusal::conflict(format!("`{}` belongs to a sink", subscription.name), "use `eromanga sink`"))
+        }
         true => Err(Refusal::conflict(format!("`{}` belongs to otter", subscription.name), "use otter's commands")),
         false => Ok(()),
     }
@@ -74,11 +77,8 @@ pub async fn create(
 ) -> Answer<Response> {
     let topic = topics::find_to_read(&broker, &caller, &wanted.topic)?;
     require(caller.is_admin() || wanted.push.is_none(), "set `push`; only an admin may")?;
-    if name.starts_with(OTTERS_PREFIX) {
-        return Err(Refusal::conflict(
-            format!("names that begin with `{OTTERS_PREFIX}` are otter's"),
-            "use another name",
-        ));
+    if let Some((prefix, owner)) = TAKEN_PREFIXES.iter().find(|(prefix, _)| name.starts_with(prefix)) {
+        return Err(Refusal::conflict(format!("names that begin with `{prefix}` are {owner}"), "use another name"));
     }
     let from = wanted.from.as_ref().map_or(Ok(Place::Latest), settings::place)?;
     let old = broker.subscription(&name).map(|old| old.stored());

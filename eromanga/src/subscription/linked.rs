@@ -1,4 +1,4 @@
-//! A subscription that an otter reads. The otter keeps its own cursor, and reports it.
+//! A subscription that an otter or a sink reads. The reader keeps its own cursor, and reports it.
 
 use std::{sync::Arc, time::Instant};
 
@@ -10,6 +10,15 @@ use super::{Ledger, Progress, Subscription, stored::Snapshot};
 use crate::{backend::Durability, log::Place};
 
 impl Subscription {
+    pub fn is_sink(&self) -> bool {
+        self.name.starts_with(crate::sink::SUBSCRIPTION_PREFIX)
+    }
+
+    /// Lets a snapshot go on for a reader that acknowledges only now and then.
+    pub fn note_read(&self, offset: u64) {
+        self.pace_snapshot(&self.stored(), offset);
+    }
+
     /// Finds where the otter starts, and keeps the topic from there.
     pub async fn start_link(&self, from: Place) -> Result<Cursor> {
         let _editing = self.roster.editing.lock().await;

@@ -23,7 +23,7 @@ impl Subscription {
         let mut oldest_us = None;
         if let Some(Report::Following { applied_us: applied_us @ 1.. }) = report {
             oldest_us = Some(applied_us);
-        } else if !stored.definition.linked {
+        } else if !stored.definition.linked || self.is_sink() {
             match log.find(Place::Cursor(cursor)).await {
                 Ok(_) if lag_events > 0 => oldest_us = log.time_us_at(cursor.offset).await.ok(),
                 found => fault = found.err().or(fault),

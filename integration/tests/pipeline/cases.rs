@@ -17,14 +17,14 @@ enum Route {
     FirstCopy,
 }
 
-struct Case {
-    name: String,
+pub struct Case {
+    pub name: String,
     /// Not always UTF-8.
-    script: Vec<u8>,
+    pub script: Vec<u8>,
 }
 
 impl Case {
-    fn all() -> Vec<Self> {
+    pub fn all() -> Vec<Self> {
         let read = |path: &Path| Self {
             name: path.file_stem().unwrap().to_str().unwrap().to_owned(),
             script: fs::read(path).unwrap(),
@@ -37,12 +37,12 @@ impl Case {
         cases
     }
 
-    fn note(&self, key: &str) -> Option<String> {
+    pub fn note(&self, key: &str) -> Option<String> {
         let prefix = format!("-- {key}: ");
         String::from_utf8_lossy(&self.script).lines().find_map(|line| Some(line.strip_prefix(&prefix)?.to_owned()))
     }
 
-    fn runs_on(&self, flavor: Flavor) -> bool {
+    pub fn runs_on(&self, flavor: Flavor) -> bool {
         match self.note("needs").as_deref() {
             None => true,
             Some("mysql8") => flavor.is_mysql_8_or_later(),

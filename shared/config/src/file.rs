@@ -72,6 +72,11 @@ fn explain(message: &str) -> Fault {
         let fix = format!("did you mean `{nearest}`? The keys here are {}", known.join(", "));
         return Fault::reconfigure(format!("unknown key `{key}`"), fix);
     }
+    if message.starts_with("unknown variant") {
+        let value = quoted.next().unwrap_or_default();
+        let known: Vec<_> = quoted.map(|known| format!("\"{known}\"")).collect();
+        return Fault::reconfigure(format!("unknown value `{value}`"), format!("write {}", known.join(" or ")));
+    }
     if message.starts_with("missing field") {
         let key = quoted.next().unwrap_or_default();
         return Fault::reconfigure(format!("this section has no `{key}`"), format!("add `{key} = …`"));
@@ -175,6 +180,28 @@ mod tests {
             let fault = read(&format!("[servers.a]\n{line}")).unwrap_err();
             assert!(fault.error.starts_with("line 2") && !fault.to_string().contains("424242"), "{fault}");
         }
+    }
+
+    #[test]
+    fn a_sink_that_cannot_work_is_refused_and_shows_no_password() {
+        let cases = [
+            ("type = 'serch'", "write \"search\" or"),
+            ("type = 'search'\nurl = 'http://me:424/242@h'", "percent-encoded"),
+            ("type = 'search'\nurl = 'http://h'\nindex = 'Items'", "lower-case"),
+            ("type = 'search'\nurl = 'http://h'\ntables = ['t.a']", "captures no table of `t.a`"),
+            ("type = 'search'\nurl = 'http://h'\npath = 'lake'", "`path` is a key of the type \"warehouse\""),
+            ("type = 'warehouse'\npath = 's3://bucket'", "not a folder"),
+            ("type = 'warehouse'\nurl = 's3://bucket'", "no credentials"),
+            ("type = 'cache'\nurl = 'redis://h'", "no `evict`"),
+            ("type = 'cache'\nurl = 'redis://h'\nevict = { 's.t' = ['{id}'] }", "line 11: `{id}` begins with"),
+        ];
+        let section = |keys| format!("{SERVERS}[sinks.x]\nfrom = 'a'\n{keys}");
+        for (keys, words) in cases {
+            let fault = read(&section(keys)).unwrap_err().to_string();
+            assert!(fault.contains(words) && !fault.contains("242"), "{fault}");
+        }
+        let config = read(&section("type = 'search'\nurl = 'https://me:${PW}@h:9200/'")).unwrap();
+        assert_eq!(config.sinks["x"].place(), "https://h:9200");
     }
 
     #[test]

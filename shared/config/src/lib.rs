@@ -3,9 +3,11 @@
 mod broker;
 mod cluster;
 mod file;
+mod key_template;
 mod mysql_url;
 mod rename;
 mod shard_hops;
+mod sink;
 mod start;
 mod sync;
 
@@ -18,9 +20,11 @@ pub use broker::{Broker, BrokerUrl};
 use cdc_change::{Pattern, Patterns, TableName};
 use cdc_program::{Fault, Result};
 pub use cluster::Cluster;
+pub use key_template::{KeyPart, KeyTemplate, Spelling};
 pub use mysql_url::{MysqlUrl, Secret, TlsMode};
 pub use rename::Renames;
 use serde::Deserialize;
+pub use sink::{OnReject, Sink, SinkKind};
 pub use start::Start;
 pub use sync::{ConflictUnit, Hop, Role, Sync};
 
@@ -49,6 +53,8 @@ pub struct Config {
     pub syncs: BTreeMap<String, Sync>,
     #[serde(default)]
     pub clusters: BTreeMap<String, Cluster>,
+    #[serde(default)]
+    pub sinks: BTreeMap<String, Sink>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -136,6 +142,10 @@ impl Config {
         choose("sync", &self.syncs, name)
     }
 
+    pub fn sink(&self, name: &str) -> Result<&Sink> {
+        choose("sink", &self.sinks, name)
+    }
+
     /// A server that has a topic.
     pub fn source(&self, name: &str) -> Result<&Server> {
         let server = self.server(name)?;
@@ -197,6 +207,11 @@ impl Config {
         for (name, sync) in &self.syncs {
             check_name(name)?;
             self.check_sync(name, sync).map_err(|fault| fault.about(format_args!("[syncs.{name}]")))?;
+        }
+        for (name, mut sink) in std::mem::take(&mut self.sinks) {
+            check_name(&name)?;
+            sink.complete(&name, self, folder).map_err(|fault| fault.about(format_args!("[sinks.{name}]")))?;
+            self.sinks.insert(name, sink);
         }
         Ok(())
     }

@@ -19,6 +19,7 @@ mod session;
 mod statement;
 mod syntax;
 mod table;
+mod values;
 
 pub use catalog::{Applied, Catalog};
 pub use collations::spell_collations;

@@ -7,6 +7,7 @@ mod debezium;
 mod image;
 mod maxwell;
 mod native;
+mod plain;
 mod renderer;
 mod selection;
 mod text;
@@ -14,11 +15,13 @@ mod value;
 
 pub use backlog::{Event, Limit, Page};
 use cdc_change::{Damage, Ddl, DdlEffect, RowChange, TableName, TableSchema, Transaction};
+pub use image::latest;
+pub use plain::write_plain;
 pub use renderer::Renderer;
 pub use selection::{Operation, Route, Selection, TableTest, keep_columns};
 use serde::{Deserialize, Serialize};
-pub use text::{is_plain_ascii, quoted};
-pub use value::describe_row;
+pub use text::{integer, is_plain_ascii, quoted, string};
+pub use value::{describe_row, double_of, enum_label, float_of, set_labels, write as write_value};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

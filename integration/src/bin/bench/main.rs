@@ -8,6 +8,7 @@ mod memory;
 mod online;
 mod read;
 mod reshard;
+mod sinks;
 mod sites;
 mod workload;
 
@@ -32,6 +33,12 @@ enum Benchmark {
     Distance,
     /// The broker's start on a log of 10 GB
     Restart,
+    /// A backlog to Parquet files
+    Warehouse,
+    /// A backlog to OpenSearch, beside prebuilt bulk requests
+    Search,
+    /// A backlog to Redis, beside prebuilt commands
+    Cache,
     /// From commit to a pull subscriber
     Latency,
     /// Peak memory through one huge transaction
@@ -113,6 +120,9 @@ async fn main() {
             Benchmark::Subscribers => broker::subscribers(bench).await,
             Benchmark::Distance => broker::distance(bench).await,
             Benchmark::Restart => broker::restart(bench).await,
+            Benchmark::Warehouse => sinks::warehouse(bench).await,
+            Benchmark::Search => sinks::search(bench).await,
+            Benchmark::Cache => sinks::cache(bench).await,
             Benchmark::Latency => latency::commit_to_subscriber(bench).await,
             Benchmark::Sites => sites::all(bench).await,
             Benchmark::Check => online::check(bench).await,

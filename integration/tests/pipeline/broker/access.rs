@@ -34,7 +34,8 @@ async fn call(suite: &Suite, token: &str, method: Method, path: &str, body: &Val
 
 #[tokio::test]
 async fn every_described_route_is_served_and_asks_for_its_role() {
-    let suite = serving(Backend::Embedded, TOKENS).await;
+    let sink = "[sinks.lake]\ntype = 'warehouse'\nfrom = 'source'\npath = 'lake'";
+    let suite = serving(Backend::Embedded, &format!("{TOKENS}{sink}")).await;
     let description = suite.broker.request(Method::GET, "/v1/openapi.json").bearer_auth("reader").send().await.unwrap();
     let description: Value = description.json().await.unwrap();
     let routed = include_str!("../../../../eromanga/src/http/mod.rs").matches(".route(").count();
@@ -48,12 +49,15 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
                 "subscribe or publish" => &["writer", "reader", "admin"],
                 "subscribe" => &["reader", "admin"],
                 "publish" => &["writer", "admin"],
+                "admin" => &["admin"],
                 role => panic!("{template} has the unknown role {role}"),
             };
             let mut path = template
                 .replace("{topic}", TOPIC)
                 .replace("{cluster}", "users")
                 .replace("{name}", "s")
+                .replace("{sink}", "lake")
+                .replace("{verb}", "resume")
                 .replace("{barrier}", "1");
             let body = match operation["operationId"].as_str().unwrap() {
                 "subscribe" => json!({"topic": TOPIC}),

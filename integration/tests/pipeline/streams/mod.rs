@@ -70,7 +70,7 @@ impl Cluster {
     }
 }
 
-async fn barrier(suite: &Suite, topic: &str) -> u64 {
+pub async fn barrier(suite: &Suite, topic: &str) -> u64 {
     let (path, mut offset) = (format!("/v1/topics/{topic}/barriers/{}", fastrand::u64(..)), None);
     integration::until("a barrier is reached", async || {
         offset = suite.broker.call(reqwest::Method::PUT, &path, Value::Null).await.1["offset"].as_u64();
