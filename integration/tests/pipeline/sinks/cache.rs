@@ -71,23 +71,28 @@ async fn each_change_evicts_the_keys_of_its_old_and_its_new_row() {
 #[tokio::test]
 async fn the_second_eviction_heals_a_value_that_a_slow_reader_put_back_even_after_a_kill() {
     let (mut lab, redis) = tokio::join!(Lab::quick(), Redis::start());
-    lab.sql(&format!("{USERS}; INSERT INTO user VALUES (1, NULL, 0), (2, NULL, 0)")).await;
+    lab.sql(&format!("{USERS}; {}", inserts("user", 3, "n, NULL, 0"))).await;
     fill(&redis, "user:2").await;
-    let cached = async || redis.call::<Option<String>>(&["GET", "user:1"]).await;
-    // With the long delay, the second eviction is surely yet to come at the kill.
-    for (delay, is_killed) in [("1s", false), ("1h", true)] {
-        lab.run(&cache(&redis, &format!("snapshot = false\nevict_again_after = '{delay}'"))).await;
-        lab.wait("cache").await;
-        fill(&redis, "user:1").await;
-        let read = lab.sql("SELECT n FROM user WHERE uid = 1").await.concat().concat();
-        lab.sql("UPDATE user SET n = n + 1 WHERE uid = 1").await;
+    let with_delay = |delay| cache(&redis, &format!("snapshot = false\nevict_again_after = '{delay}'"));
+    lab.run(&with_delay("2s")).await;
+    lab.wait("cache").await;
+    for (uid, is_killed) in [(0, false), (1, true)] {
+        // With this delay, the second eviction is surely yet to come at the kill.
+        if is_killed {
+            lab.run(&with_delay("1h")).await;
+        }
+        let key = format!("user:{uid}");
+        let cached = async || redis.call::<Option<String>>(&["GET", &key]).await;
+        fill(&redis, &key).await;
+        let read = lab.sql(&format!("SELECT n FROM user WHERE uid = {uid}")).await.concat().concat();
+        lab.sql(&format!("UPDATE user SET n = n + 1 WHERE uid = {uid}")).await;
         until("the first eviction", async || cached().await.is_none()).await;
         // The frozen broker cannot evict between the reader's write and our look.
         lab.suite.daemon(Program::Eromanga).freeze();
-        redis.call::<()>(&["SET", "user:1", &read]).await;
+        redis.call::<()>(&["SET", &key, &read]).await;
         assert_eq!(cached().await, Some(read));
         match is_killed {
-            true => lab.run(&cache(&redis, "snapshot = false\nevict_again_after = '20ms'")).await,
+            true => lab.run(&with_delay("20ms")).await,
             false => lab.suite.daemon(Program::Eromanga).signal(rustix::process::Signal::CONT),
         }
         assert_eq!(left(&lab, &redis).await, "user:2");
