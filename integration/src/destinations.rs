@@ -197,7 +197,7 @@ impl S3 {
 
 /// The rows of each query, as DuckDB writes them in JSON.
 pub async fn duckdb(queries: &[String]) -> Vec<Vec<Value>> {
-    let (folder, mut command) = (Folder::create(), Command::new(install::python_with("duckdb", &["duckdb==1.5.3"])));
+    let (folder, mut command) = (Folder::create(), Command::new(install::python_with("duckdb", &["duckdb==2.0.1"])));
     command.current_dir(folder.path()).args(["-c", "import duckdb, sys; duckdb.execute(sys.stdin.read())"]);
     let copy = |(number, query): (usize, &String)| {
         format!("COPY ({}) TO '{number}' (FORMAT json);", query.trim().trim_end_matches(';'))

@@ -102,7 +102,7 @@ impl Known {
 
     /// Whether the destination lacks some of it until a snapshot has come.
     pub fn is_unfinished(&self) -> bool {
-        self.freshness == Freshness::Stale || self.begun.is_some()
+        self.freshness == Freshness::Stale || self.is_awaited || self.begun.is_some()
     }
 }
 
@@ -120,8 +120,7 @@ impl Book {
     pub fn abandon_snapshot(&mut self) {
         self.reading = None;
         for known in self.tables.values_mut() {
-            known.is_awaited = false;
-            if known.begun.take().is_some() {
+            if std::mem::take(&mut known.is_awaited) | known.begun.take().is_some() {
                 known.spoil(Freshness::Stale);
             }
         }

@@ -114,18 +114,19 @@ impl<'a> Intake<'a> {
     fn note(&self, table: &Table, op: Op, offset: u64, time_us: i64, page: &mut Page, book: &mut Book) -> bool {
         let name = &table.schema.name;
         if !book.tables.contains_key(name) {
-            let freshness = if book.discovers { Freshness::Stale } else { Freshness::Fresh };
+            let freshness = if book.discovers && self.needs.stores_rows { Freshness::Stale } else { Freshness::Fresh };
             book.tables.insert(name.clone(), Known { freshness, ..Known::default() });
         }
         let known = book.tables.get_mut(name).expect("it is there now");
-        if known.key.replace(table.key_fingerprint).is_some_and(|old| old != table.key_fingerprint) {
+        let has_new_key = known.key.replace(table.key_fingerprint).is_some_and(|old| old != table.key_fingerprint);
+        if has_new_key && known.columns.is_none() {
             known.spoil(Freshness::Stale);
             page.is_urgent = true;
         }
         // With no DDL between, these are from a shard that has yet to run it, or has run it after it was read.
         let differs =
             known.columns.replace(table.columns_fingerprint).is_some_and(|old| old != table.columns_fingerprint);
-        if differs || (self.needs.keys && table.key.is_empty() && op != Op::Insert) {
+        if differs || has_new_key || (self.needs.keys && table.key.is_empty() && op != Op::Insert) {
             known.spoil(Freshness::Drifted);
         }
         known.begun.iter_mut().for_each(|begun| begun.time_us = begun.time_us.max(time_us));
@@ -197,14 +198,20 @@ impl<'a> Intake<'a> {
                 tables.retain(|name| book.selection.covers(name));
                 tables.iter().for_each(|name| book.tables.entry(name.clone()).or_default().is_awaited = false);
                 drop_awaited(page, book);
-                let awaited = Known { freshness: Freshness::Stale, is_awaited: true, ..Known::default() };
-                book.tables.extend(tables.into_iter().map(|name| (name, awaited.clone())));
+                for name in tables {
+                    let known = book.tables.entry(name).or_default();
+                    known.is_awaited = true;
+                    known.spoil(if self.needs.stores_rows { Freshness::Stale } else { Freshness::Fresh });
+                }
                 book.discovers &= !book.reading.as_ref().is_some_and(|reading| reading.discovers);
                 self.cascades.forget();
             }
             SnapshotStep::TableBegin { table, .. } if book.selection.covers(&table) => {
                 let begun = Some(Begun { offset: at.offset, time_us: at.time_us });
-                book.tables.insert(table, Known { begun, ..Known::default() });
+                let known = book.tables.entry(table).or_default();
+                // A snapshot does not name the rows that are gone, whose keys a cache may have.
+                let kept = if self.needs.stores_rows { Known::default() } else { known.clone() };
+                *known = Known { begun, is_awaited: false, ..kept };
             }
             SnapshotStep::TableEnd { table } => {
                 if let Some(begun) = book.tables.get_mut(&table).and_then(|known| known.begun.take()) {
@@ -250,7 +257,8 @@ impl<'a> Intake<'a> {
             }
             _ => return Ok(()),
         }
-        page.is_urgent |= book.reading.is_none() && (book.discovers || book.has(Freshness::Stale));
+        page.is_urgent |=
+            (book.reading.is_none() || !self.needs.stores_rows) && (book.discovers || book.has(Freshness::Stale));
         Ok(())
     }
 }

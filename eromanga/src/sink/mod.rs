@@ -13,6 +13,7 @@ mod cascades;
 mod intake;
 mod letters;
 mod page;
+mod restore;
 mod search;
 mod session;
 mod statements;
@@ -150,7 +151,7 @@ impl Sink {
     async fn follow(&self) {
         let subscription = &self.subscription;
         let _linking = subscription.linking.lock().await;
-        let (mut retries, mut carried) = (Retries::default(), session::Carried::default());
+        let (mut retries, mut carried) = (Retries::default(), restore::Carried::default());
         while !subscription.stored().is_deleted {
             let controls = subscription.stored().controls.clone();
             let work = async {

@@ -132,8 +132,9 @@ impl Table {
         let mut key = schema.key.clone();
         key.extend(shard_key.filter(|column| !schema.key.is_empty() && !schema.key.contains(column)));
         let key_names: Vec<_> = key.iter().map(|&column| &schema.columns[column].name).collect();
-        let mut columns: Vec<_> = schema.columns.iter().map(|column| (&column.name, &column.kind)).collect();
-        columns.sort_by_key(|(name, _)| *name);
+        let mut columns: Vec<_> =
+            schema.columns.iter().map(|column| (&column.name, &column.declared, &column.kind)).collect();
+        columns.sort_by_key(|(name, ..)| *name);
         let (key_fingerprint, columns_fingerprint) = (fingerprint(&key_names), fingerprint(&columns));
         let has_json = schema.columns.iter().any(|column| column.kind == ColumnKind::Json);
         Self { schema, key, is_selected, has_json, key_fingerprint, columns_fingerprint }

@@ -5,7 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use cdc_change::{Cursor, Patterns};
 use cdc_config::SinkKind;
 use cdc_link::{Controls, Report};
-use cdc_program::{Fault, Recovery, Result};
+use cdc_program::{Fault, Result};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -14,31 +14,17 @@ use super::{
     cache,
     intake::{Intake, Moment},
     letters::Letters,
-    page::{Cause, Page, fingerprint},
+    page::{Cause, Page},
+    restore::{Carried, cut_off, restore, start, store},
     search, warehouse,
 };
-use crate::{
-    backend::Durability,
-    log::{Place, Reader},
-    schema,
-};
+use crate::{backend::Durability, log::Reader, schema};
 
 /// A book of many tables is large, and a snapshot changes it with each. The cursor waits for it.
 const SAVE_EVERY: Duration = Duration::from_millis(200);
 /// How long a page grows while the topic has more, if its linger is shorter.
 const SCAN_MAX: Duration = Duration::from_millis(200);
 const IDLE_WAIT: Duration = Duration::from_secs(3600);
-
-/// What one session leaves to the next.
-#[derive(Default)]
-pub struct Carried {
-    /// When tables that had drifted were last read.
-    reread_at: Option<Instant>,
-    /// The topic cannot be read on from the cursor.
-    is_cut_off: bool,
-    /// The last session's error stands until a page has been written.
-    pub is_retrying: bool,
-}
 
 struct Session<'a> {
     sink: &'a Sink,
@@ -86,65 +72,6 @@ pub async fn run(sink: &Sink, controls: &Controls, carried: &mut Carried) -> Res
     session.follow().await
 }
 
-fn start(sink: &Sink, saved: &Saved) -> Cursor {
-    std::cmp::max_by_key(sink.subscription.acknowledged(), saved.finished, |cursor| cursor.offset)
-}
-
-/// The sink's record, made anew if the subscription or the destination is another than it was.
-async fn restore(sink: &Sink, controls: &Controls, carried: &mut Carried, letters: &mut Letters<'_>) -> Result<Saved> {
-    let (subscription, settings, old) = (&sink.subscription, sink.settings(), sink.saved()?);
-    let is_current = |saved: &&Saved| saved.epoch == subscription.stored().epoch;
-    let mut places = vec![subscription.acknowledged()];
-    if let Some(saved) = old.as_ref().filter(is_current) {
-        let at = start(sink, saved);
-        places = [at, saved.at].into_iter().chain(saved.pending).filter(|place| place.offset >= at.offset).collect();
-    }
-    let mut found = Ok(());
-    for place in places {
-        found = found.and(subscription.topic.log.find(Place::Cursor(place)).await.map(drop));
-    }
-    let found = found.map_err(|fault| cut_off(sink, carried, fault));
-    let taken = old.as_ref().and_then(|saved| saved.book.recopy);
-    let rebuilds = controls.recopy.as_ref().is_some_and(|order| order.tables.is_none() && Some(order.id) != taken);
-    if rebuilds && carried.is_cut_off {
-        subscription.seek(Place::Latest, false).await?;
-        carried.is_cut_off = false;
-    } else {
-        found?;
-    }
-
-    let form = match settings.kind {
-        SinkKind::Search => search::form(settings),
-        SinkKind::Warehouse => serde_json::json!([settings.place(), settings.endpoint]),
-        SinkKind::Cache => serde_json::Value::Null,
-    };
-    let (fingerprint, current) = (fingerprint(&(settings.kind, form)), old.as_ref().filter(is_current));
-    if let Some(saved) = current.filter(|saved| saved.fingerprint == fingerprint) {
-        return Ok(saved.clone());
-    }
-    let at = current.map_or(subscription.acknowledged(), |saved| start(sink, saved));
-    let mut book = old.as_ref().map(|saved| saved.book.clone()).unwrap_or_default();
-    book.rebuild();
-    (book.run, book.recopy) = (fastrand::u64(..), controls.recopy.as_ref().map(|order| order.id));
-    letters.remove(|_, _| true);
-    let new = Saved { epoch: subscription.stored().epoch, fingerprint, at, finished: at, pending: None, book };
-    store(sink, old, &new).await.map(|()| new)
-}
-
-async fn store(sink: &Sink, old: Option<Saved>, new: &Saved) -> Result<()> {
-    let is_stored = sink.broker.roster.records.swap(sink.record_key(), old, Some(new)).await?;
-    is_stored.then_some(()).ok_or_else(|| Fault::retry("its record has changed meanwhile", "none; it reads that again"))
-}
-
-/// For a fault in reading the topic.
-fn cut_off(sink: &Sink, carried: &mut Carried, fault: Fault) -> Fault {
-    if fault.recovery == Recovery::Retry {
-        return fault;
-    }
-    carried.is_cut_off = true;
-    Fault::stop(fault.error, format!("run {} to go on from a new snapshot", sink.command("rebuild")))
-}
-
 impl Session<'_> {
     fn reader(&self) -> Reader {
         Reader::new(&self.sink.subscription.topic.log, self.at)
@@ -188,17 +115,19 @@ impl Session<'_> {
         }
     }
 
+    /// There is one snapshot at a time.
+    fn can_mend(&self) -> bool {
+        self.book.reading.is_none() || !self.needs.stores_rows
+    }
+
     /// When tables that have drifted are to be read, if any waits for that.
     fn reread_due(&self) -> Option<Instant> {
         let due = self.carried.reread_at.map_or_else(Instant::now, |at| at + self.sink.settings().reread_every());
-        (self.book.reading.is_none() && self.book.has(Freshness::Drifted)).then_some(due)
+        (self.can_mend() && self.book.has(Freshness::Drifted)).then_some(due)
     }
 
     /// Plans a snapshot if one is called for. It is stored before it is asked for, so that no restart misses its rows.
     async fn mend_stale_tables(&mut self) -> Result<(), Halt> {
-        if self.book.reading.is_some() {
-            return Ok(());
-        }
         if self.reread_due().is_some_and(|due| due <= Instant::now()) {
             let drifted = self.book.tables.values_mut().filter(|known| known.freshness == Freshness::Drifted);
             drifted.for_each(|known| known.spoil(Freshness::Stale));
@@ -207,7 +136,7 @@ impl Session<'_> {
         if !self.needs.stores_rows {
             self.sweep_stale_tables().await?;
         }
-        if self.book.discovers || self.book.has(Freshness::Stale) {
+        if self.book.reading.is_none() && (self.book.discovers || self.book.has(Freshness::Stale)) {
             self.book.begin_snapshot();
             self.save().await?;
         }

@@ -48,7 +48,7 @@ impl Sink {
         let (stored, saved) = (self.subscription.stored(), self.saved()?);
         let book = saved.filter(|saved| saved.epoch == stored.epoch).map(|saved| saved.book);
         let tables = book.iter().flat_map(|book| &book.tables);
-        let stale = tables.filter(|(_, known)| known.freshness != Freshness::Fresh || known.begun.is_some());
+        let stale = tables.filter(|(_, known)| known.freshness != Freshness::Fresh || known.is_unfinished());
         let stale_tables = stale.map(|(name, _)| name.to_string()).collect();
         let is_copying = book.is_none_or(|book| {
             let has_order = stored.controls.recopy.as_ref().is_some_and(|order| Some(order.id) != book.recopy);

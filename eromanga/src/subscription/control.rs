@@ -152,11 +152,12 @@ impl Subscription {
                 progress.ledger.rewind();
                 progress.fault = None;
             }
+            // In the same step, or a reader that stops again at once would lose its report.
+            if new.controls != old.controls {
+                progress.forget_stop();
+            }
             self.stored.send_replace(new.clone());
         });
         self.offer_snapshot(Some(&old), &new);
-        if new.controls != old.controls {
-            self.forget_stop();
-        }
     }
 }

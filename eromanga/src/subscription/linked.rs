@@ -72,8 +72,12 @@ impl Subscription {
 
     /// A new otter, or one that was told to go on, may fare better. Only why it retries is worth keeping.
     pub fn forget_stop(&self) {
-        self.with_progress(|progress| {
-            drop(progress.report.take_if(|report| !matches!(report, Report::Retrying { .. })))
-        });
+        self.with_progress(Progress::forget_stop);
+    }
+}
+
+impl Progress {
+    pub(super) fn forget_stop(&mut self) {
+        self.report.take_if(|report| !matches!(report, Report::Retrying { .. }));
     }
 }

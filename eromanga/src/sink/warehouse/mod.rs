@@ -43,6 +43,8 @@ struct Claim {
 }
 
 struct Warehouse {
+    sink: Sink,
+    run: String,
     store: Store,
     first_offset: u64,
     /// The field of each column.
@@ -57,22 +59,24 @@ pub(super) async fn open(sink: &Sink, book: &mut Book, rebuilds: bool) -> Result
             let error = format!("{} holds the files of sink `{}`", settings.place(), claim.sink);
             return Err(Fault::reconfigure(error, "give each sink a folder of its own"));
         }
-        _ if book.memory.has_claimed_folder && !rebuilds => {
-            let error =
-                format!("{} no longer has the files that this sink wrote, or another writes there", settings.place());
-            let (resume, rebuild) = (sink.command("resume"), sink.command("rebuild"));
-            return Err(Fault::stop(error, format!("put them back and run {resume}, or begin again with {rebuild}")));
-        }
+        _ if book.memory.has_claimed_folder && !rebuilds => return Err(lost(sink)),
         old => {
             let first_offset = old.map_or(0, |old| old.first_offset + RUN_OFFSETS);
-            store.write(CLAIM_FILE, &Claim { sink: sink.name.clone(), run, first_offset }).await?;
+            store.write(CLAIM_FILE, &Claim { sink: sink.name.clone(), run: run.clone(), first_offset }).await?;
             first_offset
         }
     };
     book.memory.has_claimed_folder = true;
     let (page_bytes, linger) = (settings.flush_size(), settings.flush_every());
     let needs = Needs { page_bytes, linger, stores_rows: true, keys: false, same_pages: true };
-    Ok((needs, Box::new(Warehouse { store, first_offset, fields: PerTable::default() })))
+    Ok((needs, Box::new(Warehouse { sink: sink.clone(), run, store, first_offset, fields: PerTable::default() })))
+}
+
+fn lost(sink: &Sink) -> Fault {
+    let error =
+        format!("{} does not have the files that this sink wrote, or another writes there", sink.settings().place());
+    let (resume, rebuild) = (sink.command("resume"), sink.command("rebuild"));
+    Fault::stop(error, format!("put them there and run {resume}, or begin again with {rebuild}"))
 }
 
 /// Only letters, digits, `_` and `-` stand for themselves. Readers pass over a folder that begins with `_`.
@@ -107,6 +111,11 @@ impl Warehouse {
 #[async_trait]
 impl Destination for Warehouse {
     async fn write(&mut self, page: &Page, _: &mut Book) -> Result<Vec<Letter>> {
+        if !page.items.is_empty()
+            && self.store.read::<Claim>(CLAIM_FILE).await?.is_none_or(|claim| claim.run != self.run)
+        {
+            return Err(lost(&self.sink));
+        }
         // A file has one table, one day and one schema.
         let mut groups: BTreeMap<_, Vec<(Arc<Vec<String>>, Vec<Rows>)>> = BTreeMap::new();
         for rows in page.rows() {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     search::hits,
     section, sink_command, wait,
-    warehouse::{Query, query},
+    warehouse::{Query, as_text, query},
 };
 use crate::{cases::Case, flavors};
 
@@ -38,7 +38,8 @@ async fn lake(root: &Path) -> BTreeMap<String, Vec<String>> {
     let kinds = keys.iter().map(|key| {
         if key.first().is_some_and(|row| row["_key"].is_string()) { Query::Current } else { Query::Keyless }
     });
-    let states = duckdb(&Vec::from_iter(tables.iter().zip(kinds).map(|(table, kind)| query(kind, table)))).await;
+    let states =
+        duckdb(&Vec::from_iter(tables.iter().zip(kinds).map(|(table, kind)| as_text(query(kind, table))))).await;
     let names = tables.iter().map(|table| table.strip_prefix(root).unwrap().display().to_string());
     names.zip(states.into_iter().map(plain)).filter(|(_, rows)| !rows.is_empty()).collect()
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod cases;
+mod failover;
 mod search;
 mod story;
 mod warehouse;

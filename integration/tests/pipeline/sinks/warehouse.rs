@@ -28,7 +28,7 @@ fn log(folder: &Path) -> String {
     format!("read_parquet('{}/*/*.parquet', union_by_name = true)", folder.display())
 }
 
-fn as_text(query: String) -> String {
+pub fn as_text(query: String) -> String {
     format!("SELECT COLUMNS(*)::VARCHAR FROM ({query})")
 }
 
@@ -177,7 +177,7 @@ async fn the_warehouse_outlives_a_half_written_page_and_the_loss_of_its_topic_or
     lab.command("reread lake --tables shop.item").await.success();
     story::assert_equal(&lab, "lake", &read).await;
 
-    for (lost, words) in [("data/topics", "no longer has"), ("lake", "no longer has the files")] {
+    for (lost, words) in [("data/topics", "no longer has"), ("lake", "does not have the files")] {
         lab.suite.kill(Program::Eromanga);
         fs::remove_dir_all(lab.file(lost)).unwrap();
         lab.sql("UPDATE item SET id = id + 10; DROP TABLE IF EXISTS visit").await;
