@@ -104,8 +104,8 @@ async fn every_case_arrives_in_the_warehouse_and_the_index() {
             (folder("followed").await, folder("fresh").await),
             (index(&server, "followed").await, index(&server, "fresh").await),
         ] {
-            let differing =
-                followed.keys().chain(fresh.keys()).filter(|table| followed.get(*table) != fresh.get(*table));
+            let tables = BTreeSet::from_iter(followed.keys().chain(fresh.keys()));
+            let differing = tables.into_iter().filter(|table| followed.get(*table) != fresh.get(*table));
             let show = |table: &String| {
                 format!(
                     "{table}:\n{:.600}\n{:.600}\n",
