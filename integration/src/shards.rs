@@ -1,7 +1,7 @@
 //! A cluster on private servers, and clients that write to it by its map.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use mysql_async::{Conn, Error, prelude::Queryable};
 use tokio::{task::JoinHandle, time::sleep};
 
-use crate::{Flavor, Output, PATIENCE, Program, Server, Suite, config, connect, inserts, until, within};
+use crate::{Flavor, Output, PATIENCE, Program, Router, Server, Suite, config, connect, inserts, until, within};
 
 pub const CLUSTER: &str = "users";
 const USER: &str = "user (uid BIGINT PRIMARY KEY, n INT NOT NULL, name VARCHAR(40) NOT NULL, KEY (name))";
@@ -143,11 +143,22 @@ impl Shards {
 
     /// Returns after their first writes. The last one keeps each transaction open for `hold`.
     pub async fn start_clients(&mut self, hold: Duration) -> Clients {
+        self.start_lanes(hold, &[]).await
+    }
+
+    /// These write in autocommit through routers, each write through any one, and take any error for a failure.
+    pub async fn start_routed_clients(&mut self, routers: &[&Router]) -> Clients {
+        self.start_lanes(Duration::ZERO, routers).await
+    }
+
+    async fn start_lanes(&mut self, hold: Duration, routers: &[&Router]) -> Clients {
         let (commits, stopping) = (Arc::<AtomicU64>::default(), Arc::<AtomicBool>::default());
         let start = |lane| {
             let rows = self.rows.iter().filter(|(uid, _)| *uid % LANES == lane).map(|(uid, n)| (*uid, *n)).collect();
             let (hold, connections) = (if lane + 1 == LANES { hold } else { Duration::ZERO }, BTreeMap::new());
-            let client = Client { directory: self.directory(), connections, rows, lane, keys: self.keys, hold };
+            let routers = routers.iter().map(|router| router.url()).collect();
+            let client =
+                Client { directory: self.directory(), routers, connections, rows, lane, keys: self.keys, hold };
             tokio::spawn(client.run(commits.clone(), stopping.clone()))
         };
         let clients = Clients { lanes: (0..LANES).map(start).collect(), commits, stopping };
@@ -196,6 +207,7 @@ impl Clients {
 
 struct Client {
     directory: Directory,
+    routers: Vec<String>,
     connections: BTreeMap<usize, Conn>,
     rows: BTreeMap<i64, i64>,
     lane: i64,
@@ -216,7 +228,10 @@ impl Client {
                 Some(n) => (Some(n + 1), "UPDATE", format!("SET n = n + 1 WHERE uid = {uid} AND n = {n}")),
             };
             let began = Instant::now();
-            while !self.write(&map[uid as usize % map.len()], verb, &rest).await {
+            if !self.routers.is_empty() {
+                self.write_routed(dice.usize(..self.routers.len()), &format!("{verb} user {rest}")).await;
+            }
+            while self.routers.is_empty() && !self.write(&map[uid as usize % map.len()], verb, &rest).await {
                 sleep(Duration::from_millis(2)).await;
                 map = self.directory.map().await.unwrap_or(map);
             }
@@ -231,14 +246,17 @@ impl Client {
         (self.rows, slowest)
     }
 
+    async fn write_routed(&mut self, router: usize, statement: &str) {
+        let connection = open(&mut self.connections, router, &self.routers[router]).await;
+        connection.query_drop(statement).await.unwrap_or_else(|error| panic!("{error}\nin: {statement}"));
+        assert_eq!(connection.affected_rows(), 1, "a write is lost before: {statement}");
+    }
+
     /// False if the shard refuses.
     async fn write(&mut self, shard: &str, verb: &str, rest: &str) -> bool {
         let (server, database) = locate(shard);
-        if !self.connections.contains_key(&server) {
-            self.connections.insert(server, connect(&self.directory.urls[server]).await.expect("connect"));
-        }
-        let (connection, statement) =
-            (self.connections.get_mut(&server).expect("it is open"), format!("{verb} {database}.user {rest}"));
+        let connection = open(&mut self.connections, server, &self.directory.urls[server]).await;
+        let statement = format!("{verb} {database}.user {rest}");
         connection.query_drop("BEGIN").await.expect("begin");
         let is_taken = match connection.query_drop(&statement).await {
             Ok(()) => {
@@ -251,5 +269,12 @@ impl Client {
         };
         connection.query_drop(if is_taken { "COMMIT" } else { "ROLLBACK" }).await.expect("end a transaction");
         is_taken
+    }
+}
+
+async fn open<'a>(connections: &'a mut BTreeMap<usize, Conn>, index: usize, url: &str) -> &'a mut Conn {
+    match connections.entry(index) {
+        Entry::Occupied(open) => open.into_mut(),
+        Entry::Vacant(place) => place.insert(connect(url).await.expect("connect")),
     }
 }

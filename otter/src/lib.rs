@@ -10,6 +10,7 @@ pub mod commands;
 mod job;
 pub mod migrate;
 mod reshard;
+pub mod route;
 mod sync;
 mod target;
 mod verify;

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use cdc_config::ConfigOption;
 use clap::{Parser, Subcommand};
-use otter::{check::CheckCommand, commands::SyncCommand, migrate::MigrateCommand};
+use otter::{check::CheckCommand, commands::SyncCommand, migrate::MigrateCommand, route::RouteCommand};
 
 /// Applies change events to MySQL servers, exactly once.
 #[derive(Parser)]
@@ -23,6 +23,8 @@ enum Command {
     /// Change or move a table while clients use it; needs no broker or configuration
     #[command(subcommand)]
     Migrate(MigrateCommand),
+    /// Serve a cluster as one MySQL database
+    Route(RouteCommand),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +34,7 @@ fn main() -> ExitCode {
             Command::Sync(command) => command.run(&cli.config.load()?).await,
             Command::Check(command) => command.run(&cli.config.load()?).await,
             Command::Migrate(command) => command.run().await,
+            Command::Route(command) => command.run(&cli.config.load()?).await,
         }
     })
 }

@@ -3,7 +3,7 @@
 use std::{io, time::Duration};
 
 use cdc_config::MysqlUrl;
-use cdc_mysql::{ErrorCode, fault_of, quote_text, server_fault};
+use cdc_mysql::{ErrorCode, Wire, fault_of, quote_text, server_error, server_fault};
 use cdc_program::{Fault, Result};
 use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump, ComBinlogDumpGtid};
 use tokio::{
@@ -11,10 +11,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{
-    Place, Source,
-    login::{Wire, server_error},
-};
+use super::{Place, Source};
 use crate::binlog::stream::{EventStream, Framing};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -46,7 +43,7 @@ impl Source {
     }
 
     async fn request(&self, from: &Place, by_position: bool, until: Until) -> mysql_async::Result<Wire> {
-        let mut wire = Wire::sign_in(self.url()).await?;
+        let mut wire = Wire::sign_in(self.url(), Default::default()).await?;
         let (checksum, heartbeat_ns) = (if self.has_checksums { "CRC32" } else { "NONE" }, HEARTBEAT.as_nanos());
         let mut settings = "SET net_write_timeout = 3600, @mariadb_slave_capability = 4".to_owned();
         for role in ["master", "source"] {

@@ -1,11 +1,9 @@
 //! A live server: signing in for its binlog, checking its settings, and asking it about positions.
 
 mod dump;
-mod login;
 pub mod preflight;
 mod scan;
 mod start;
-mod tls;
 mod visibility;
 
 use cdc_config::MysqlUrl;

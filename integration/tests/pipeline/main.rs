@@ -14,6 +14,7 @@ mod migrations;
 mod mistakes;
 mod occupied_target;
 mod reshards;
+mod routes;
 mod sinks;
 mod sites;
 mod sources;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use cdc_change::{TableName, TableSchema};
 use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Recovery, Result};
-use cdc_shard::{Place, Shard, ShardKey, Spread};
+use cdc_shard::{LEASE, MAPS_TABLE as MAPS, NOT_OWNED, OWNERSHIP_TABLE as TABLE, Place, Shard, ShardKey, Spread};
 
 use super::{Subject, list};
 use crate::{
@@ -21,13 +21,10 @@ use crate::{
     target::marks,
 };
 
-const TABLE: &str = "_otter.ownership";
 /// A key is owned if it is in both places. An index of -1 holds none.
 const COLUMNS: &str = "db VARBINARY(255) NOT NULL, server_id INT UNSIGNED NOT NULL, part TINYINT NOT NULL, \
     shard VARBINARY(400) NOT NULL, job BIGINT UNSIGNED NOT NULL, count INT NOT NULL, `index` INT NOT NULL, \
     next_count INT NOT NULL, next_index INT NOT NULL, PRIMARY KEY (link, db, server_id, part)";
-/// The list of shards by which ownership last changed. It outlasts the guards, to show a broker that has lost the map.
-const MAPS: &str = "_otter.maps";
 const MAP_COLUMNS: &str = "db VARBINARY(255) NOT NULL, shards MEDIUMBLOB NOT NULL, PRIMARY KEY (link, db)";
 const PREFIX: &str = "otter_guard_";
 const EVENTS: [(&str, &[&str]); 3] = [("INSERT", &["NEW"]), ("UPDATE", &["OLD", "NEW"]), ("DELETE", &["OLD"])];
@@ -81,11 +78,15 @@ impl<'a> Guards<'a> {
         Ok(self.connection.create_table_sql(&TABLE.parse().expect("it has a dot")).await?.is_some())
     }
 
+    async fn create_tables(&mut self) -> Result<()> {
+        marks::admit_guest(&mut self.connection, &self.subject.link()).await?;
+        marks::ensure_tables(&mut self.connection, &[("maps", MAP_COLUMNS), ("ownership", COLUMNS)]).await
+    }
+
     /// Gives a shard its rows unless it has them, owning nothing. For a native standby, which gets them from this
     /// server, that is another shard and server than this.
     pub async fn enrol(&mut self, shard: &Shard, server_id: &str) -> Result<()> {
-        marks::admit_guest(&mut self.connection, &self.subject.link()).await?;
-        marks::ensure_tables(&mut self.connection, &[("maps", MAP_COLUMNS), ("ownership", COLUMNS)]).await?;
+        self.create_tables().await?;
         let ((link, database), shard) = (self.identity(), quote_text(&shard.to_string()));
         let rows = [0, 1].map(|part| format!("({link}, {database}, {server_id}, {part}, {shard}, 0, 1, -1, 1, 0)"));
         self.connection.execute(format!("INSERT IGNORE INTO {TABLE} VALUES {}", rows.join(", "))).await?;
@@ -209,6 +210,18 @@ impl<'a> Guards<'a> {
         self.commit(Part::Kept, assignments, shards, note).await
     }
 
+    /// Records a list in which a standby has taken its shard's place. Guards that were kept then go by it.
+    pub async fn announce(&mut self, shards: &[Shard], note: &[u8]) -> Result<()> {
+        if self.present().await?.is_empty() {
+            self.create_tables().await?;
+            self.connection.execute("BEGIN").await?;
+        } else {
+            self.enrol(&self.shard.clone(), "@@server_id").await?;
+            self.fence_patiently(&[Part::Kept, Part::Granted]).await?;
+        }
+        self.reset(shards, note).await
+    }
+
     /// Each trigger that the shard should have and has not, or has with another body: its table, its name and its SQL.
     pub async fn lacking(&mut self) -> Result<Vec<(TableName, String, String)>> {
         let (present, mut lacking) = (self.present().await?, Vec::new());
@@ -250,9 +263,13 @@ impl<'a> Guards<'a> {
         Ok(lacking)
     }
 
+    /// Call it after [`Self::enrol`]. It also outlasts the leases that routers took before that.
     pub async fn install(&mut self) -> Result<()> {
+        let leases_end = tokio::time::sleep(LEASE);
         let statements = self.lacking().await?.into_iter().map(|(table, _, sql)| (table, sql)).collect();
-        self.run_locked(statements).await
+        self.run_locked(statements).await?;
+        leases_end.await;
+        Ok(())
     }
 
     /// Drops the triggers, and then the rows.
@@ -327,7 +344,7 @@ impl<'a> Guards<'a> {
             )
         };
         let (kept, granted) = (ask(Part::Kept), ask(Part::Granted));
-        let refusal = signal("this shard does not own that key; roll back, and reload the shard map");
+        let refusal = signal(NOT_OWNED);
         Ok(format!(
             "BEGIN DECLARE owns INT; IF @otter_apply IS NULL THEN {fixed}{kept}; \
              IF owns = 0 THEN {granted}; IF owns = 0 THEN {refusal}; END IF; END IF; END IF; END"

@@ -18,6 +18,7 @@ mod guards;
 mod hook;
 mod job;
 mod numbering;
+mod promote;
 mod replication;
 mod run;
 mod schema;
@@ -31,7 +32,7 @@ use cdc_mysql::{Connection, list_tables};
 use cdc_program::{Fault, Result, until_signal};
 use cdc_shard::Shard;
 use clap::{Args, Subcommand};
-pub use standbys::standby_checks;
+pub use standbys::{standby_checks, standby_watch};
 
 use crate::{job::Limits, target};
 
@@ -68,6 +69,14 @@ pub enum Command {
         /// One for each shard, in the map's order
         #[arg(long, value_name = "SHARDS", value_delimiter = ',', required = true)]
         standbys: Vec<Shard>,
+    },
+    /// Put the standby of a dead shard in its place
+    Promote {
+        cluster: String,
+        shard: Shard,
+        /// Your word that a server which does not answer at all cannot take writes
+        #[arg(long)]
+        machine_is_off: bool,
     },
 }
 
@@ -173,6 +182,9 @@ impl Command {
                     ending::finish(subject(cluster)?, *keep_guards, limits).await
                 }
                 Self::Seed { cluster, standbys } => standbys::seed(subject(cluster)?, standbys).await,
+                Self::Promote { cluster, shard, machine_is_off } => {
+                    promote::promote(subject(cluster)?, shard, *machine_is_off).await
+                }
             }
         };
         let mut outcome = Err(Fault::stop("it was interrupted", "run the same command again to go on"));

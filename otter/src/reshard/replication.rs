@@ -1,5 +1,7 @@
 //! A standby that the servers' own replication keeps.
 
+pub mod orphan;
+
 use std::time::Duration;
 
 use cdc_mysql::{Connection, quote_text};

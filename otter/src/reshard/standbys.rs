@@ -1,10 +1,10 @@
-//! Seeding and comparing a cluster's standbys.
+//! Seeding, comparing and waiting for a cluster's standbys.
 
 use std::{sync::Arc, time::Duration};
 
 use cdc_config::Config;
 use cdc_program::{Fault, Result, print};
-use cdc_shard::Shard;
+use cdc_shard::{Shard, ShardMap};
 
 use super::{Subject, carriers::Carrier, job::State, list};
 use crate::{commands::wait_for_hops, sync::run_hop};
@@ -58,4 +58,21 @@ pub async fn standby_checks(config: &Config, name: &str, repairs: bool) -> Resul
         problems.extend(Carrier::of_standby(subject, &map, shard, false).await?.verify(subject, repairs).await?);
     }
     Ok(problems)
+}
+
+/// Tells a router how far the standbys are.
+pub fn standby_watch<'a>(config: &'a Config, cluster: &'a str) -> Result<impl otter_route::Standbys> {
+    Subject::new(config, cluster)
+}
+
+impl otter_route::Standbys for Subject<'_> {
+    type Pair = Carrier;
+
+    async fn pair(&self, map: &ShardMap, shard: &Shard) -> Result<Carrier> {
+        Carrier::of_standby(*self, map, shard, false).await
+    }
+
+    async fn catch_up(&self, carrier: &Carrier, limit: Duration) -> Result<()> {
+        carrier.catch_up(*self, limit).await
+    }
 }

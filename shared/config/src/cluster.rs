@@ -1,13 +1,13 @@
 //! The `[clusters.NAME]` sections.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use cdc_change::{Pattern, Patterns};
 use cdc_program::{Fault, Result};
 use cdc_shard::{Layout, Shard, ShardKey, ShardMap, Spread};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{Config, require};
+use crate::{Config, Router, User, require};
 
 pub const SHARDS_MAX: usize = 256;
 /// Leaves room for what otter and erosa add to name their subscriptions.
@@ -27,6 +27,11 @@ pub struct Cluster {
     #[serde(default)]
     hash: Hash,
     stream: Option<bool>,
+    /// Who may sign in to a router.
+    #[serde(default)]
+    pub users: BTreeMap<String, User>,
+    #[serde(default)]
+    pub router: Router,
     #[serde(skip)]
     pub layout: Layout,
 }
@@ -100,7 +105,11 @@ impl Cluster {
         self.layout.patterns(self.database_of(shard))
     }
 
-    pub(crate) fn complete(&mut self) -> Result<()> {
+    pub(crate) fn complete(&mut self, folder: &Path) -> Result<()> {
+        self.router.complete(folder)?;
+        for (name, user) in &mut self.users {
+            user.complete(folder).map_err(|fault| fault.about(format_args!("user `{name}`")))?;
+        }
         let is_plain = format!("_/{}", self.database).parse::<Shard>().is_ok();
         require(is_plain, format!("`{}` cannot be a cluster's database", self.database), "name one database in full")?;
         require(

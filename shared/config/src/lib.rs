@@ -6,6 +6,7 @@ mod file;
 mod key_template;
 mod mysql_url;
 mod rename;
+mod router;
 mod shard_hops;
 mod sink;
 mod start;
@@ -23,6 +24,7 @@ pub use cluster::Cluster;
 pub use key_template::{KeyPart, KeyTemplate, Spelling};
 pub use mysql_url::{MysqlUrl, Secret, TlsMode};
 pub use rename::Renames;
+pub use router::{Router, User};
 use serde::Deserialize;
 pub use sink::{OnReject, Sink, SinkKind};
 pub use start::Start;
@@ -199,7 +201,7 @@ impl Config {
         let about = |name: &str, fault: Fault| fault.about(format_args!("[clusters.{name}]"));
         for (name, cluster) in &mut self.clusters {
             check_name(name)?;
-            cluster.complete().map_err(|fault| about(name, fault))?;
+            cluster.complete(folder).map_err(|fault| about(name, fault))?;
         }
         self.clusters
             .iter()

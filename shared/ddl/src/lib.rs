@@ -24,7 +24,7 @@ mod values;
 pub use catalog::{Applied, Catalog};
 pub use collations::spell_collations;
 pub use defer::defer_indexes;
-pub use lexer::outline;
+pub use lexer::{Kind, Lexer, Token, outline};
 pub use parse::parse;
 pub use session::Session;
 pub use statement::{Ddl, Statement};

@@ -5,6 +5,8 @@ mod document;
 mod error;
 mod labels;
 mod literal;
+mod login;
+mod tls;
 
 use cdc_change::{Charset, DdlSettings, TableName};
 use cdc_ddl::Session;
@@ -12,6 +14,7 @@ pub use connection::{Connection, Server, list_tables};
 pub use document::{write_edited, write_json};
 pub use error::{ErrorCode, fault_of, server_fault};
 pub use literal::{write_literal, write_string};
+pub use login::{Socket, Wire, server_error};
 
 /// How to read a statement that was logged with these settings.
 pub fn logged_session<'a>(database: &'a str, settings: &DdlSettings) -> Session<'a> {

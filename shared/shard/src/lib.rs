@@ -3,7 +3,9 @@
 mod handover;
 mod layout;
 mod map;
+mod ownership;
 
 pub use handover::{Handover, housekeeping_link, is_housekeeping};
 pub use layout::{Layout, Place, ShardKey, Slice, Spread};
 pub use map::{ClusterRecord, Shard, ShardMap};
+pub use ownership::{LEASE, MAPS_TABLE, NOT_OWNED, OWNERSHIP_TABLE};

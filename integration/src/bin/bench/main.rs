@@ -8,6 +8,7 @@ mod memory;
 mod online;
 mod read;
 mod reshard;
+mod route;
 mod sinks;
 mod sites;
 mod workload;
@@ -51,6 +52,10 @@ enum Benchmark {
     Migrate,
     /// A doubling and a copying reshard under writes
     Reshard,
+    /// sysbench's point selects through the router, beside a direct connection
+    RoutePoints,
+    /// A deep page through the router beside merging its whole prefix, and the router's memory in a full scan
+    RouteScans,
 }
 
 /// Measures the suite beside its peers, on the first flavor of CDC_FLAVORS
@@ -128,6 +133,8 @@ async fn main() {
             Benchmark::Check => online::check(bench).await,
             Benchmark::Migrate => online::migrate(bench).await,
             Benchmark::Reshard => reshard::all(bench).await,
+            Benchmark::RoutePoints => route::point_selects(bench).await,
+            Benchmark::RouteScans => route::scans(bench).await,
             Benchmark::Memory => memory::huge_transaction(bench).await,
         }
     }

@@ -1,9 +1,9 @@
 //! A bare signed-in connection, built from mysql_common's packets.
 //!
-//! mysql_async does everything else, but it cannot hand over a binlog's bytes: docs/architecture.md says why its
-//! own reader does not serve.
+//! mysql_async does everything else, but it cannot hand over the bytes of a binlog or of a result:
+//! docs/architecture.md says why its own readers do not serve.
 
-use std::io;
+use std::{io, time::Duration};
 
 use cdc_config::{MysqlUrl, TlsMode};
 use mysql_async::{DriverError, Error, Result, ServerError};
@@ -13,6 +13,7 @@ use mysql_common::{
     packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest},
     proto::MySerialize,
 };
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
@@ -24,6 +25,8 @@ const SWITCH: u8 = 0xfe;
 const ERROR: u8 = 0xff;
 const UTF8MB4: u8 = 45;
 const PACKET_BYTES_MAX: u32 = 1 << 30;
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(2));
 
 pub trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
@@ -42,15 +45,18 @@ pub fn server_error(packet: &[u8]) -> Option<ServerError> {
 }
 
 impl Wire {
-    pub async fn sign_in(url: &MysqlUrl) -> Result<Self> {
+    /// `wanted` are capabilities beyond those that signing in needs.
+    pub async fn sign_in(url: &MysqlUrl, wanted: CapabilityFlags) -> Result<Self> {
         let socket = TcpStream::connect((url.host.as_str(), url.port)).await?;
         socket.set_nodelay(true)?;
+        SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
         let mut wire = Self { socket: Box::new(socket), sequence: 0 };
         let greeting = wire.read().await?;
         let greeting: HandshakePacket = ParseBuf(&greeting).parse(())?;
 
         let is_secure = url.tls != TlsMode::Disabled;
-        let mut capabilities = CapabilityFlags::CLIENT_PROTOCOL_41
+        let mut capabilities = wanted
+            | CapabilityFlags::CLIENT_PROTOCOL_41
             | CapabilityFlags::CLIENT_SECURE_CONNECTION
             | CapabilityFlags::CLIENT_LONG_PASSWORD
             | CapabilityFlags::CLIENT_PLUGIN_AUTH;

@@ -1,4 +1,4 @@
-//! TLS for the binlog connection, with the checks that `ssl-mode` asks for.
+//! TLS for a bare connection, with the checks that `ssl-mode` asks for.
 
 use std::{io, sync::Arc};
 

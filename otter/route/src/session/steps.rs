@@ -1,0 +1,208 @@
+//! Reads that no shard can do its part of as they are. Their subqueries are answered first, and put in as literals.
+
+use mysql_common::constants::{ColumnFlags, ColumnType};
+
+use super::{Session, substitute::edited};
+use crate::{
+    failure::{Code, Result, refuse},
+    plan::Plan,
+    protocol::{Capture, Column, Outcome},
+    sql::{Edits, Query, Sql, Term, fill, floating_literal, list, quote, text, write_bytes, write_text},
+};
+
+const UNION_NAME: &str = "otter_union";
+const STEPS_MAX: usize = 32;
+/// A server reads a long union slowly.
+const UNION_ROWS_MAX: usize = 2000;
+
+impl Session {
+    pub(super) async fn read_in_steps(&mut self, sql: &Sql<'_>, plan: &Plan) -> Result<Outcome> {
+        let query = sql.query(sql.all())?;
+        if query.terms.len() > 1 || matches!(query.terms[0], Term::Nested(..)) {
+            return self.read_union(sql, &query).await;
+        }
+        let obstacle =
+            || refuse(plan.scatter.as_ref().err().unwrap_or(&"it needs rows of several shards"), "give the shard key");
+        if plan.standalone.len() > STEPS_MAX || plan.traits.locks_rows {
+            return Err(obstacle());
+        }
+        let mut subqueries = plan.standalone.clone();
+        subqueries.sort_by_key(|open| is_table(sql, &query, *open));
+        for open in subqueries {
+            match self.with_result_of(sql, &query, open).await {
+                // It uses columns of the query around it.
+                Err(failure) if failure.is(Code::UNKNOWN_COLUMN) => self.drain_links().await,
+                text => return self.run_instead(&text?).await,
+            }
+        }
+        Err(obstacle())
+    }
+
+    /// If its terms cannot be dealt out to the shards together, each is answered by itself.
+    async fn read_union(&mut self, sql: &Sql<'_>, query: &Query) -> Result<Outcome> {
+        if let Some(text) = as_derived_table(sql, query)
+            && self.plan(&Sql::of(&text, sql.dialect)?).await?.scatter.is_ok()
+        {
+            return self.run_instead(&text).await;
+        }
+        if !query.with.is_empty() || query.terms.len() > STEPS_MAX {
+            return Err(refuse("the terms of its union need rows of several shards", "run them apart"));
+        }
+        let (end, mut edits) = (terms_end(sql, query), Edits::default());
+        for term in &query.terms {
+            let span = match term {
+                Term::Block(block) => block.span.start..block.span.end.min(end),
+                Term::Nested(inside, _) => inside.clone(),
+            };
+            let rows = self.rows_of(sql, &sql.copy(span.clone()), false).await?;
+            edits.replace(span, text!("SELECT * FROM (", rows, ") ", UNION_NAME));
+        }
+        self.run_instead(&sql.edited(sql.all(), &edits)).await
+    }
+
+    async fn capture(&mut self, text: &[u8], only_counts: bool) -> Result<Capture> {
+        if self.settings.select_limit.is_some() {
+            return Err(refuse("`sql_select_limit` would cut a subquery over several shards", "use LIMIT instead"));
+        }
+        let outer = self.client.captured.replace(Capture { only_counts, ..Capture::default() });
+        let outcome = self.run_instead(text).await;
+        let capture = std::mem::replace(&mut self.client.captured, outer);
+        self.last.new_found_rows = None;
+        outcome.map(|_| capture.unwrap_or_default())
+    }
+
+    /// The statement with a subquery's rows in the place of that.
+    async fn with_result_of(&mut self, sql: &Sql<'_>, query: &Query, open: usize) -> Result<Vec<u8>> {
+        let (inside, mut edits) = (sql.inside(open), Edits::default());
+        let text = sql.copy(inside.clone());
+        if let [Term::Block(block)] = &query.terms[..]
+            && block.from.start == open
+            && block.from.end <= inside.end + 3
+            && block.from.end == sql.len()
+            && let Some(item) = sql.item(block.items.clone())
+            && [&b"count(*)"[..], b"count(1)"].contains(&&sql.copy(item.expression.clone()).to_ascii_lowercase()[..])
+        {
+            edits.replace(item.expression, format!("CAST({} AS SIGNED)", self.capture(&text, true).await?.count));
+            edits.replace(block.from.clone(), "DUAL");
+            return Ok(edited(sql, edits));
+        }
+        if sql.follows(open, &["exists"]) {
+            let limit = if sql.find(inside.clone(), &["limit"]).is_some() { "" } else { " LIMIT 1" };
+            let count = self.capture(&text!(text, limit), true).await?.count;
+            edits.replace(inside, format!("SELECT 1 FROM DUAL WHERE {count}"));
+            return Ok(edited(sql, edits));
+        }
+        edits.replace(inside, self.rows_of(sql, &text, sql.follows(open, &["in"])).await?);
+        Ok(edited(sql, edits))
+    }
+
+    /// A query's result as a query without tables, or as the entries of an IN list.
+    async fn rows_of(&mut self, sql: &Sql<'_>, text: &[u8], is_list: bool) -> Result<Vec<u8>> {
+        let answer = self.capture(text, false).await?.answer;
+        let mut forms = Vec::new();
+        for column in &answer.columns {
+            forms.push(if column.is_string() { self.string_form(text, column).await? } else { "?".to_owned() });
+        }
+        let literals = |row: &Vec<Option<Vec<u8>>>| {
+            let literal = |((cell, column), form): ((&Option<Vec<u8>>, &Column), &String)| {
+                literal(sql, cell.as_deref(), column, form)
+            };
+            row.iter().zip(&answer.columns).zip(&forms).map(literal).collect::<Result<Vec<_>>>()
+        };
+        let rows = answer.rows.iter().map(literals).collect::<Result<Vec<_>>>()?;
+        let named = |row: &[Vec<u8>]| {
+            list(row.iter().zip(&answer.columns).map(|(value, column)| text!(value, " AS ", quote(&column.name))), ", ")
+        };
+        Ok(match &rows[..] {
+            [] => text!("SELECT ", named(&vec![b"NULL".to_vec(); forms.len()]), " FROM DUAL WHERE FALSE"),
+            _ if is_list => list(rows.iter().map(|row| text!("(", list(row, ", "), ")")), ", "),
+            _ if rows.len() > UNION_ROWS_MAX => return Err(Capture::too_large()),
+            [first, rest @ ..] => text!(
+                "SELECT ",
+                named(first),
+                list(rest.iter().map(|row| text!(" UNION ALL SELECT ", list(row, ", "))), "")
+            ),
+        })
+    }
+
+    /// What gives a literal the collation of a subquery's column.
+    async fn string_form(&mut self, subquery: &[u8], column: &Column) -> Result<String> {
+        let link = self.any_link().await?;
+        let from = text!(" FROM (SELECT 1) o LEFT JOIN (SELECT * FROM (", subquery, ") i LIMIT 0) d ON TRUE LIMIT 1");
+        let answer = self.links[link]
+            .backend
+            .query(text!(fill("SELECT CHARSET(d.?), COLLATION(d.?)", &quote(&column.name)), from))
+            .await?;
+        let [charset, collation] = [0, 1].map(|cell| answer.parse::<String>(cell).unwrap_or_default());
+        Ok(if charset == "binary" { String::new() } else { format!("CONVERT(? USING {charset}) COLLATE {collation}") })
+    }
+}
+
+fn is_table(sql: &Sql, query: &Query, open: usize) -> bool {
+    matches!(&query.terms[0], Term::Block(block) if block.from.contains(&open))
+        && sql.follows(open, &["from", "join", ","])
+}
+
+/// `form` is empty for bytes.
+fn literal(sql: &Sql, cell: Option<&[u8]>, column: &Column, form: &str) -> Result<Vec<u8>> {
+    let Some(value) = cell else { return Ok(b"NULL".to_vec()) };
+    let is_real_date = || !value.starts_with(b"0000") && !value.windows(3).take(8).any(|part| part == b"-00");
+    let is_special =
+        column.flags.intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG | ColumnFlags::UNSIGNED_FLAG);
+    let is_intact = sql.dialect.charset == cdc_change::Charset::Utf8mb4 && str::from_utf8(value).is_ok()
+        || value.is_ascii() && !value.contains(&b'?');
+    let mut literal = Vec::new();
+    match column.kind {
+        _ if column.is_integer() || column.is_decimal() => literal.extend(value),
+        _ if column.is_floating() && !column.is_rounded_in_text() => literal = floating_literal(value),
+        ColumnType::MYSQL_TYPE_DATE if is_real_date() => literal = text!("DATE'", value, "'"),
+        ColumnType::MYSQL_TYPE_DATETIME | ColumnType::MYSQL_TYPE_TIMESTAMP if is_real_date() => {
+            literal = text!("TIMESTAMP'", value, "'")
+        }
+        ColumnType::MYSQL_TYPE_TIME => literal = text!("TIME'", value, "'"),
+        _ if column.is_string() && !is_special && form.is_empty() => write_bytes(value, &mut literal),
+        _ if column.is_string() && !is_special && is_intact => {
+            write_text(value, &sql.dialect, &mut literal);
+            literal = fill(form, &literal);
+        }
+        _ => {
+            let name = String::from_utf8_lossy(&column.name);
+            return Err(refuse(
+                format_args!("`{name}` of a subquery over several shards has no exact literal"),
+                "CAST it",
+            ));
+        }
+    }
+    Ok(literal)
+}
+
+/// Where the clauses begin that are for all the terms of a union.
+fn terms_end(sql: &Sql, query: &Query) -> usize {
+    let start = query.operators.last().map_or(query.with.end, |words| words.end);
+    sql.find(start..sql.len(), &["order", "limit", "for", "lock", "into"]).unwrap_or(sql.len())
+}
+
+/// A union, or a query in parentheses, as a plain SELECT from one table.
+fn as_derived_table(sql: &Sql, query: &Query) -> Option<Vec<u8>> {
+    let are_all: Vec<_> = query.operators.iter().map(|words| sql.is(words.start + 1, "all")).collect();
+    // A UNION takes the duplicates out of all that stands before it.
+    let is_distinct = are_all.last() == Some(&false);
+    if query.operators.iter().any(|words| !sql.is(words.start, "union")) || !is_distinct && are_all.contains(&false) {
+        return None;
+    }
+    let (end, mut edits) = (terms_end(sql, query), Edits::default());
+    query.operators.iter().for_each(|words| edits.replace(words.clone(), "UNION ALL"));
+    let terms =
+        sql.edited(if query.terms.len() == 1 { sql.inside(query.with.end) } else { query.with.end..end }, &edits);
+    let select = if is_distinct { " SELECT DISTINCT" } else { " SELECT" };
+    Some(text!(
+        sql.copy(query.with.clone()),
+        select,
+        " * FROM (",
+        terms,
+        ") ",
+        UNION_NAME,
+        " ",
+        sql.copy(end..sql.len())
+    ))
+}
