@@ -17,6 +17,8 @@ use crate::apply::{Failure, Lanes};
 const GROUP_BYTES: usize = 4 << 20;
 /// At a site, users wait for the rows of a group.
 const SITE_GROUP_BYTES: usize = 1 << 20;
+/// A smaller row counts as this much, for what it takes to merge and to judge it.
+const EVENT_BYTES_MIN: usize = 64;
 const TICK: Duration = Duration::from_secs(1);
 /// Far more than a mark adds to a topic, or two sites would answer each other's marks for ever.
 const UNMARKED_BYTES_MAX: usize = 64 << 10;
@@ -114,6 +116,11 @@ impl Stretch {
     }
 }
 
+fn weight(batch: &Batch) -> usize {
+    let events = batch.header().end().offset - batch.header().start.offset;
+    batch.bytes().len().max(events as usize * EVENT_BYTES_MIN)
+}
+
 impl Intake {
     pub fn new(hop: &Hop, next: Cursor) -> Self {
         let is_site = hop.role != Role::OneWay;
@@ -200,7 +207,7 @@ impl Intake {
     }
 
     fn hold(&mut self, batch: Batch) {
-        self.bytes += batch.bytes().len();
+        self.bytes += weight(&batch);
         self.batches.push_back(batch);
     }
 
@@ -221,7 +228,7 @@ impl Intake {
         let batches =
             self.batches.iter().take_while(|batch| batch.header().start.offset < end.offset).cloned().collect();
         while let Some(done) = self.batches.pop_front_if(|batch| batch.header().end().offset <= end.offset) {
-            self.bytes -= done.bytes().len();
+            self.bytes -= weight(&done);
             self.bytes_since_mark += done.bytes().len();
         }
         while self.bytes < self.group_bytes

@@ -44,8 +44,10 @@ enum Benchmark {
     Latency,
     /// Peak memory through one huge transaction
     Memory,
-    /// Low-to-high apply beside one-way apply, commit to visible at the other site, and memory after an outage
+    /// Low-to-high apply beside one-way apply, and commit to visible at the other site
     Sites,
+    /// Otter's memory while two sites catch up after a long outage
+    Outage,
     /// `otter check` on two servers, beside pt-table-checksum on one
     Check,
     /// A column's type changes, beside pt-online-schema-change, and then under sysbench
@@ -130,6 +132,7 @@ async fn main() {
             Benchmark::Cache => sinks::cache(bench).await,
             Benchmark::Latency => latency::commit_to_subscriber(bench).await,
             Benchmark::Sites => sites::all(bench).await,
+            Benchmark::Outage => sites::long_outage(bench).await,
             Benchmark::Check => online::check(bench).await,
             Benchmark::Migrate => online::migrate(bench).await,
             Benchmark::Reshard => reshard::all(bench).await,

@@ -19,7 +19,7 @@ const P99_GOAL_MS: f64 = 30.0;
 const BACKLOG_CHANGES: usize = 10_000_000;
 const BACKLOG_GOAL_MB: u64 = 256;
 
-pub async fn all(bench: Bench) {
+async fn start(bench: Bench) -> Sites<2> {
     let server =
         async |site| bench.server(&["--auto-increment-increment=2", &format!("--auto-increment-offset={site}")]).await;
     let mut sites = Sites::among(tokio::join!(server(1), server(2)).into()).await;
@@ -29,11 +29,15 @@ pub async fn all(bench: Bench) {
         .sql("CREATE TABLE shop.ping (id INT PRIMARY KEY); CREATE TABLE shop.tally (id INT PRIMARY KEY, n INT)")
         .await;
     sites.start().await;
+    sites
+}
+
+pub async fn all(bench: Bench) {
+    let mut sites = start(bench).await;
     for (direction, [from, to]) in [("down", [0, 1]), ("up", [1, 0])] {
         commit_to_visible(bench, direction, &sites.servers[from], &sites.servers[to], from).await;
     }
     upward_backlog(bench, &mut sites).await;
-    long_outage(bench, &mut sites).await;
 }
 
 /// The peer is a one-way sync with the same backlog.
@@ -100,7 +104,8 @@ async fn commit_to_visible(bench: Bench, direction: &str, from: &Server, to: &Se
 
 /// Each change of the high site is to a row of its own, which is the most that the judge can have to remember. The
 /// low site writes a tenth as many, and a thousandth of those are in conflict.
-async fn long_outage(bench: Bench, sites: &mut Sites<2>) {
+pub async fn long_outage(bench: Bench) {
+    let mut sites = start(bench).await;
     sites.suite.kill(Program::Otter);
     let (changes, [high, low]) = (bench.scaled(BACKLOG_CHANGES), &sites.servers);
     let (at_high, at_low) = (

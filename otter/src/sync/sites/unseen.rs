@@ -1,6 +1,6 @@
 //! The high site's changes that the low site may not have seen: for each row and table, the offset of the newest.
 //!
-//! Past a limit the rows go to sled, as sorted runs. Each run leaves a Bloom filter of 1.5 bytes a row in memory, so a
+//! Past a limit the rows go to sled, as sorted runs. Each run leaves a Bloom filter of 2 bytes a row in memory, so a
 //! row in no conflict costs no read. All of it can be rebuilt from the topic, so nothing here is durable.
 
 use cdc_change::TableName;
@@ -11,11 +11,11 @@ use crate::sync::overflow::no_room;
 
 /// Fills a hash table of 13 MB.
 pub const ROWS_IN_MEMORY_MAX: usize = 450_000;
-/// Sled spends memory on each value, so one holds many rows.
-const ROWS_PER_BLOCK: usize = 64;
+/// Sled spends memory on each value, and keeps thousands of nodes of 16 values past its cache's limit.
+const ROWS_PER_BLOCK: usize = 32;
 const ENTRY_BYTES: usize = 24;
-const CACHE_BYTES: u64 = 8 << 20;
-const FILTER_BITS_PER_ROW: usize = 12;
+const CACHE_BYTES: u64 = 1 << 20;
+const FILTER_BITS_PER_ROW: usize = 16;
 
 /// A hash of a row's table and key, wide enough that no two rows share one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,9 +31,12 @@ impl RowId {
         (u128::from(self.0[0]) << 64 | u128::from(self.0[1])).to_be_bytes()
     }
 
-    /// A word of a filter, and five bits in it.
-    fn filter_place(self, words: usize) -> (usize, u64) {
-        (self.0[0] as usize % words, (0..5).fold(0, |bits, part| bits | 1 << (self.0[1] >> (6 * part) & 63)))
+    /// Two words of a filter, and four bits in each.
+    fn filter_places(self, words: usize) -> [(usize, u64); 2] {
+        [0, 32].map(|half| {
+            let [word, bits] = self.0.map(|part| (part >> half) as u32);
+            (word as usize % words, (0..4).fold(0, |mask, part| mask | 1 << (bits >> (6 * part) & 63)))
+        })
     }
 }
 
@@ -143,7 +146,9 @@ impl Unseen {
     /// Reads what was spilled of these rows ahead of time, so that no row is locked meanwhile.
     pub fn fetch(&mut self, rows: impl Iterator<Item = RowId>) -> Result<()> {
         self.fetched.clear();
-        for row in rows.filter(|_| !self.runs.is_empty()).flat_map(|row| [row, row.touch()]) {
+        let ids_each = if self.touches_end > self.floor { 2 } else { 1 };
+        for row in rows.filter(|_| !self.runs.is_empty()).flat_map(|row| [row, row.touch()].into_iter().take(ids_each))
+        {
             if !self.fetched.contains_key(&row) {
                 self.fetched.insert(row, self.find_spilled(row)?);
             }
@@ -188,8 +193,7 @@ impl Unseen {
         for block in rows.chunks(ROWS_PER_BLOCK) {
             let mut entries = Vec::with_capacity(block.len() * ENTRY_BYTES);
             for (row, offset) in block {
-                let (word, bits) = row.filter_place(filter.len());
-                filter[word] |= bits;
+                row.filter_places(filter.len()).into_iter().for_each(|(word, bits)| filter[word] |= bits);
                 entries.extend(row.bytes().into_iter().chain(offset.to_be_bytes()));
             }
             blocks.insert(block[block.len() - 1].0.bytes(), entries).map_err(no_room)?;
@@ -214,10 +218,10 @@ impl Unseen {
 
 impl Run {
     fn find(&self, row: RowId) -> sled::Result<Option<u64>> {
-        let ((word, bits), key) = (row.filter_place(self.filter.len()), row.bytes());
-        if self.filter[word] & bits != bits {
+        if row.filter_places(self.filter.len()).iter().any(|&(word, bits)| self.filter[word] & bits != bits) {
             return Ok(None);
         }
+        let key = row.bytes();
         let Some((_, block)) = self.blocks.range(key..).next().transpose()? else { return Ok(None) };
         let offset = block.chunks(ENTRY_BYTES).find_map(|entry| entry.strip_prefix(&key)?.first_chunk());
         Ok(offset.copied().map(u64::from_be_bytes))
