@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use cdc_change::{Batch, Cell, Entry, Op, Row, RowChange, SchemaCache, SnapshotStep, TableName, TableSchema};
 use cdc_config::OnReject;
 use cdc_program::{Fault, Result};
@@ -18,6 +18,8 @@ use super::{
     statements,
 };
 
+/// A page ends with the batch that fills it.
+const OVERRUN_BYTES: usize = 2 << 20;
 const PARTIAL: &str = "the source logged only a part of the row";
 const PARTIAL_FIX: &str = "set `binlog_row_image = FULL` on the source";
 
@@ -27,6 +29,8 @@ pub struct Intake<'a> {
     skipped: &'a BTreeSet<u64>,
     schemas: SchemaCache<Table>,
     cascades: Cascades,
+    /// Holds each page's rows in turn. Batches come from the heaps of many threads, which would each grow to a page.
+    room: BytesMut,
     /// The book already has all before this offset, and only the rows there are wanted again.
     pub known_to: u64,
     /// The end of a page that is being made again.
@@ -48,14 +52,18 @@ impl Page {
 
 impl<'a> Intake<'a> {
     pub fn new(sink: &'a Sink, needs: Needs, skipped: &'a BTreeSet<u64>) -> Self {
-        let (schemas, cascades) = Default::default();
-        Self { sink, needs, skipped, schemas, cascades, known_to: 0, repeats_to: None }
+        let ((schemas, cascades), room) =
+            (Default::default(), BytesMut::with_capacity(needs.page_bytes + OVERRUN_BYTES));
+        Self { sink, needs, skipped, schemas, cascades, room, known_to: 0, repeats_to: None }
     }
 
     /// Adds the batch that holds the page's end, up to a halt or to the end of a page that is repeated.
     pub fn take(&mut self, batch: &Batch, page: &mut Page, book: &mut Book) -> Result<()> {
         let (header, from) = (batch.header(), page.end.offset);
         let mut until = self.repeats_to.unwrap_or(u64::MAX).min(header.end().offset);
+        if page.items.is_empty() {
+            self.room.reserve(self.needs.page_bytes + OVERRUN_BYTES);
+        }
         let (mut tables, mut time_us) = (Vec::new(), header.time_us);
         for entry in batch.entries() {
             let (offset, entry) = entry.map_err(damaged)?;
@@ -135,25 +143,24 @@ impl<'a> Intake<'a> {
 
     /// Adds the rows at these offsets, but for those that are not whole enough. Returns the offset of a halt.
     fn add(
-        &self,
+        &mut self,
         batch: &Batch,
         like: Rows,
         packed: cdc_change::Rows<'_>,
         offsets: std::ops::Range<u64>,
         page: &mut Page,
     ) -> Result<Option<u64>> {
-        let push = |page: &mut Page, first_offset: u64, end: u64, bytes: &[u8]| {
+        let push = |room: &mut BytesMut, page: &mut Page, first_offset: u64, end: u64, bytes: &[u8]| {
             if first_offset < end {
-                // A small part would keep all of its batch in memory.
-                let is_most = bytes.len() > batch.bytes().len() / 2;
-                let bytes = if is_most { batch.bytes().slice_ref(bytes) } else { Bytes::copy_from_slice(bytes) };
+                let bytes = if bytes.len() <= room.capacity() {
+                    room.extend_from_slice(bytes);
+                    room.split().freeze()
+                } else {
+                    batch.bytes().slice_ref(bytes)
+                };
                 page.bytes += bytes.len() + size_of::<Item>();
-                page.items.push(Item::Rows(Rows {
-                    first_offset,
-                    count: (end - first_offset) as u32,
-                    bytes,
-                    ..like.clone()
-                }));
+                let count = (end - first_offset) as u32;
+                page.items.push(Item::Rows(Rows { first_offset, count, bytes, ..like.clone() }));
             }
         };
         let (mut run_offset, mut run_start, mut offset, mut at) = (like.first_offset, 0, like.first_offset, 0);
@@ -171,12 +178,12 @@ impl<'a> Intake<'a> {
                     page.bytes += letter.row.len() + letter.key.len() + size_of_val(&letter);
                     page.rejected.push(letter);
                 }
-                push(page, run_offset, offset, &packed.bytes[run_start..at]);
+                push(&mut self.room, page, run_offset, offset, &packed.bytes[run_start..at]);
                 (run_offset, run_start) = (offset + 1, end);
             }
             (offset, at) = (offset + 1, end);
         }
-        push(page, run_offset, offset, &packed.bytes[run_start..at]);
+        push(&mut self.room, page, run_offset, offset, &packed.bytes[run_start..at]);
         Ok(halt)
     }
 

@@ -51,7 +51,7 @@ fn fates(ddl: &Ddl, book: &Book) -> BTreeMap<TableName, Fate> {
         book.tables.keys().filter(|name| name.database == *database).map(|name| (name.clone(), Fate::Gone)).collect()
     };
     let mut fates = BTreeMap::new();
-    let mut set = |name: &TableName, fate| drop(fates.insert(name.clone(), fate));
+    let mut set = |name: &TableName, fate| _ = fates.insert(name.clone(), fate);
     match &ddl.effect {
         DdlEffect::DropDatabase(name) => return all_gone(name),
         DdlEffect::CreateDatabase(name) if replaces => return all_gone(name),

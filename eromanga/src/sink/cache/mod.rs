@@ -20,7 +20,7 @@ use cdc_program::Result;
 use keys::{Evictions, Templates};
 use server::Server;
 use tokio::{
-    task::{AbortHandle, JoinSet},
+    task::{AbortHandle, JoinHandle, JoinSet},
     time::{Instant, sleep, sleep_until},
 };
 
@@ -29,11 +29,14 @@ use super::{
     book::Book,
     page::{Cause, Page},
 };
+use crate::term::outcome;
 
 const NEEDS: Needs =
     Needs { page_bytes: 2 << 20, linger: Duration::ZERO, stores_rows: false, keys: false, same_pages: false };
 /// With this much awaiting its second eviction, further pages wait.
 const WAITING_BYTES_MAX: usize = 96 << 20;
+/// Under a backlog, so that Redis never waits for the next.
+const WRITES_AT_ONCE: usize = 4;
 const LOOK_AT_SWEEPS_EVERY: Duration = Duration::from_millis(50);
 
 struct Cache {
@@ -43,8 +46,8 @@ struct Cache {
     /// Pages that have had their first eviction, or are having it.
     waiting: VecDeque<Waiting>,
     waiting_bytes: usize,
-    /// At most one write, which gives how many of `waiting` it has finished. Redis works on it while the next is made.
-    sending: JoinSet<Result<usize>>,
+    /// Writes under way, each with the number of `waiting` that it finishes.
+    sending: VecDeque<(JoinHandle<Result<()>>, usize)>,
     sweeping: JoinSet<Result<()>>,
     /// By template.
     sweeps: BTreeMap<String, AbortHandle>,
@@ -64,16 +67,18 @@ pub(super) async fn open(sink: &Sink) -> Result<(Needs, Box<dyn Destination>)> {
 }
 
 impl Cache {
-    async fn confirm(&mut self) -> Result<()> {
-        if let Some(sent) = self.sending.join_next().await {
-            let finished = self.waiting.drain(..sent.expect("it does not panic")?);
-            self.waiting_bytes -= finished.map(|page| page.evictions.bytes).sum::<usize>();
+    /// Waits until only so many writes are under way.
+    async fn confirm(&mut self, left: usize) -> Result<()> {
+        while self.sending.len() > left {
+            let (write, finished) = self.sending.pop_front().expect("there is one");
+            outcome(write).await?;
+            self.waiting_bytes -= self.waiting.drain(..finished).map(|page| page.evictions.bytes).sum::<usize>();
         }
         Ok(())
     }
 
     async fn evict(&mut self, start: Cursor, evictions: Evictions) -> Result<()> {
-        self.confirm().await?;
+        self.confirm(WRITES_AT_ONCE - 1).await?;
         let mut excess = (self.waiting_bytes + evictions.bytes).saturating_sub(WAITING_BYTES_MAX);
         for page in &self.waiting {
             if excess == 0 {
@@ -83,14 +88,15 @@ impl Cache {
             excess = excess.saturating_sub(page.evictions.bytes);
         }
         let (now, evictions) = (Instant::now(), Arc::new(evictions));
-        let due = self.waiting.iter().take_while(|page| page.due <= now).map(|page| page.evictions.clone());
+        let unsent = self.waiting.iter().skip(self.sending.iter().map(|(_, finished)| finished).sum());
+        let due = unsent.take_while(|page| page.due <= now).map(|page| page.evictions.clone());
         let all: Vec<_> = [evictions.clone()].into_iter().chain(due).collect();
         if evictions.bytes > 0 {
             self.waiting_bytes += evictions.bytes;
             self.waiting.push_back(Waiting { start, due: now + self.sink.settings().evict_again_after(), evictions });
         }
-        let server = self.server.clone();
-        self.sending.spawn(async move { server.evict(&all).await.map(|()| all.len() - 1) });
+        let (server, finished) = (self.server.clone(), all.len() - 1);
+        self.sending.push_back((tokio::spawn(async move { server.evict(&all).await }), finished));
         Ok(())
     }
 
@@ -134,7 +140,7 @@ impl Destination for Cache {
         page.rows().try_for_each(|rows| self.templates.add(rows, &mut evictions, &mut rejected))?;
         self.evict(page.start, evictions).await?;
         if !page.is_full || !rejected.is_empty() {
-            self.confirm().await?;
+            self.confirm(0).await?;
         }
         self.sweep(page, book).map(|()| rejected)
     }

@@ -117,8 +117,8 @@ impl Builder {
             Self::Decimal(builder) => integer(bytes).map(|value| builder.append_value(value)),
             Self::Date(builder) => days(bytes).map(|days| builder.append_value(days)),
             Self::Time(builder) => microseconds(bytes).map(|time| builder.append_value(time)),
-            Self::Float(builder) => cdc_format::float_of(bytes).map(|value| Some(builder.append_value(value)))?,
-            Self::Double(builder) => cdc_format::double_of(bytes).map(|value| Some(builder.append_value(value)))?,
+            Self::Float(builder) => cdc_format::float_of(bytes).map(|value| builder.append_value(value)).map(Some)?,
+            Self::Double(builder) => cdc_format::double_of(bytes).map(|value| builder.append_value(value)).map(Some)?,
             Self::Text(builder) => match kind {
                 ColumnKind::Text { charset } => charset.decode(bytes),
                 ColumnKind::Enum { labels } => Some(cdc_format::enum_label(labels, bytes)?.into()),

@@ -1,6 +1,6 @@
 //! One Parquet file.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use arrow_array::{
     ArrayRef, RecordBatch,
@@ -15,6 +15,8 @@ use parquet::{
     file::properties::WriterProperties,
 };
 
+use tokio::sync::oneshot;
+
 use super::column::Builder;
 use crate::sink::page::{Cause, Cleared, Rows, Table, damaged, latest_cell};
 
@@ -22,12 +24,37 @@ use crate::sink::page::{Cause, Cleared, Rows, Table, damaged, latest_cell};
 pub const OWN_FIELDS: [&str; 7] = ["_op", "_offset", "_time", "_key", "_unfit", "_since", "_date"];
 /// Rows are turned into arrays about this much at a time.
 const CHUNK_BYTES: usize = 1 << 20;
+/// A column with more distinct values than fit here gains little from a dictionary, which is slow to build.
+const DICTIONARY_BYTES_MAX: usize = 128 << 10;
 
 /// Neither is empty.
 pub enum Content {
     /// The field of each column, and rows of one schema.
     Rows(Arc<Vec<String>>, Vec<Rows>),
     Marks(Vec<Cleared>),
+}
+
+/// A thread that makes the files. The allocator keeps a heap for each thread, so a pool's would each grow to a file.
+pub struct Encoder(mpsc::Sender<(Content, u64, oneshot::Sender<Result<Vec<u8>>>)>);
+
+impl Encoder {
+    pub fn start() -> Self {
+        let (sender, orders) = mpsc::channel();
+        let encoder = Self(sender);
+        std::thread::spawn(move || {
+            for (content, base, answer) in orders {
+                let _the_session_may_have_ended = answer.send(content.encode(base));
+            }
+        });
+        encoder
+    }
+
+    /// `base` is added to each offset.
+    pub async fn encode(&self, content: Content, base: u64) -> Result<Vec<u8>> {
+        let (answer, answered) = oneshot::channel();
+        self.0.send((content, base, answer)).expect("the thread does not panic");
+        answered.await.expect("the thread does not panic")
+    }
 }
 
 struct Chunk<'a> {
@@ -52,8 +79,8 @@ impl Content {
         }
     }
 
-    pub fn encode(&self, base: u64) -> Result<Vec<u8>> {
-        let chunk = match self {
+    fn encode(self, base: u64) -> Result<Vec<u8>> {
+        let chunk = match &self {
             Self::Rows(fields, all) => {
                 let (mut chunk, mut bytes) = (Chunk::new(fields, &all[0].table.schema.columns, base), 0);
                 for rows in all {
@@ -182,6 +209,7 @@ fn key_text<'k>(table: &Table, key: &'k [u8]) -> Result<Option<&'k str>, Damage>
 fn properties() -> WriterProperties {
     WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_dictionary_page_size_limit(DICTIONARY_BYTES_MAX)
         .set_column_dictionary_enabled("_key".into(), false)
         .set_column_dictionary_enabled("_offset".into(), false)
         .set_column_encoding("_offset".into(), Encoding::DELTA_BINARY_PACKED)

@@ -16,7 +16,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use cdc_change::TableName;
 use cdc_program::{Fault, Result};
-use file::Content;
+use file::{Content, Encoder};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use store::Store;
@@ -26,7 +26,6 @@ use super::{
     book::Book,
     page::{Page, PerTable, Rows},
 };
-use crate::term::outcome;
 
 const CLAIM_FILE: &str = "_sink.json";
 /// Each run's offsets begin this far after the last one's, so that they rise even if the topic's begin anew.
@@ -46,6 +45,7 @@ struct Warehouse {
     sink: Sink,
     run: String,
     store: Store,
+    encoder: Encoder,
     first_offset: u64,
     /// The field of each column.
     fields: PerTable<Vec<String>>,
@@ -69,7 +69,17 @@ pub(super) async fn open(sink: &Sink, book: &mut Book, rebuilds: bool) -> Result
     book.memory.has_claimed_folder = true;
     let (page_bytes, linger) = (settings.flush_size(), settings.flush_every());
     let needs = Needs { page_bytes, linger, stores_rows: true, keys: false, same_pages: true };
-    Ok((needs, Box::new(Warehouse { sink: sink.clone(), run, store, first_offset, fields: PerTable::default() })))
+    Ok((
+        needs,
+        Box::new(Warehouse {
+            sink: sink.clone(),
+            run,
+            store,
+            encoder: Encoder::start(),
+            first_offset,
+            fields: PerTable::default(),
+        }),
+    ))
 }
 
 fn lost(sink: &Sink) -> Fault {
@@ -96,12 +106,9 @@ impl Warehouse {
     async fn publish(&self, files: Vec<(&TableName, i64, Content)>) -> Result<()> {
         let publish = |(table, day, content): (&TableName, i64, Content)| {
             let date = jiff::Timestamp::from_microsecond(day * DAY_US).unwrap_or_default().strftime("%Y-%m-%d");
-            let (base, store) = (self.first_offset, self.store.clone());
+            let base = self.first_offset;
             let name = format!("{}/_date={date}/{:020}.parquet", folder(table), base + content.first_offset());
-            async move {
-                let bytes = outcome(tokio::task::spawn_blocking(move || content.encode(base))).await?;
-                store.put(&name, bytes).await
-            }
+            async move { self.store.put(&name, self.encoder.encode(content, base).await?).await }
         };
         let publishing: Vec<_> = files.into_iter().map(publish).collect();
         stream::iter(publishing).buffer_unordered(FILES_AT_ONCE).try_collect().await

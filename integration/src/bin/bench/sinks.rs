@@ -24,6 +24,8 @@ const MEMORY_GOAL_MB: u64 = 256;
 const DOCUMENTS_PER_REQUEST: usize = 6000;
 const REQUESTS_AT_ONCE: usize = 3;
 const KEYS_PER_COMMAND: usize = 1000;
+/// About what Redis takes in the sink's delay.
+const COMMANDS_BEHIND: usize = 50;
 const SCROLL_SIZE: usize = 10_000;
 const ROUNDS: usize = 3;
 
@@ -152,8 +154,10 @@ pub async fn cache(bench: Bench) {
                 redis::cmd("MSET").arg(pairs).exec(connection).expect("Redis takes the keys");
             }
         };
-        let twice = keys.chunks(KEYS_PER_COMMAND).flat_map(|keys| [keys; 2]);
-        let commands: Vec<_> = twice.map(|keys| redis::cmd("UNLINK").arg(keys).get_packed_command()).collect();
+        let chunks: Vec<_> = keys.chunks(KEYS_PER_COMMAND).collect();
+        let turn = |first: usize| [chunks.get(first), first.checked_sub(COMMANDS_BEHIND).map(|second| &chunks[second])];
+        let twice = (0..chunks.len() + COMMANDS_BEHIND).flat_map(turn).flatten();
+        let commands: Vec<_> = twice.map(|keys| redis::cmd("UNLINK").arg(*keys).get_packed_command()).collect();
         fill(&mut connection);
         let time = timed(async {
             commands.iter().for_each(|command| connection.send_packed_command(command).expect("Redis reads"));
