@@ -118,6 +118,7 @@ async fn wait(broker: &BrokerClient, name: &str, timeout: Option<Duration>) -> R
                         && status.stale_tables.is_empty()
                         && Some(status.acknowledged) >= offset =>
                 {
+                    status.unmatched_patterns.iter().for_each(|pattern| tracing::warn!("no table is `{pattern}`"));
                     return Ok(());
                 }
                 Ok(status) => {
@@ -145,6 +146,7 @@ fn describe(status: &Status) -> String {
         line += &format!("\n  stale: {}", shown.join(", "));
         line.extend((!more.is_empty()).then(|| format!(" and {} more", more.len())));
     }
+    line.extend(status.unmatched_patterns.iter().map(|pattern| format!("\n  no table is `{pattern}`")));
     line.extend(status.fault.as_ref().map(|fault| format!("\n  {fault}")));
     line
 }

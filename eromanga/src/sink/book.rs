@@ -34,6 +34,10 @@ pub struct Book {
     pub reading: Option<Reading>,
     /// The last order to read again that it has taken.
     pub recopy: Option<u64>,
+    /// Of the servers' `exclude_columns`.
+    pub exclusions: u32,
+    /// Random, and the sink's for as long as its broker has its records.
+    pub owner: u64,
     /// Random, and new whenever offsets begin anew.
     pub run: u64,
     pub memory: Memory,
@@ -47,7 +51,10 @@ pub struct Memory {
     /// By alias.
     pub indices: BTreeMap<String, Index>,
     pub refilled_us: i64,
-    pub has_claimed_folder: bool,
+    /// An operator's rebuild is under way, which may replace what a sink of this name has made.
+    pub may_take_over: bool,
+    /// The end of the last page in the warehouse, once it has claimed its folder.
+    pub written_to: Option<u64>,
     /// The templates whose keys are all to be evicted.
     pub sweeps: BTreeSet<String>,
 }
@@ -133,7 +140,10 @@ impl Book {
     }
 
     /// A stale table that is no longer selected is in no snapshot, and so is taken for dropped.
-    pub fn select(&mut self, selection: &Patterns) {
+    pub fn select(&mut self, selection: &Patterns, exclusions: u32) {
+        if std::mem::replace(&mut self.exclusions, exclusions) != exclusions {
+            self.spoil(|_| true);
+        }
         if self.selection != *selection {
             self.abandon_snapshot();
             self.spoil(|name| !selection.covers(name));

@@ -5,18 +5,21 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
-use cdc_change::{Batch, Cell, Entry, Op, Row, RowChange, SchemaCache, SnapshotStep, TableName, TableSchema};
+use cdc_change::{
+    Batch, Cell, DdlEffect, Entry, Op, Patterns, Row, RowChange, SchemaCache, SnapshotStep, TableName, TableSchema,
+};
 use cdc_config::OnReject;
 use cdc_program::{Fault, Result};
 use cdc_shard::Spread;
 
 use super::{
     Needs, Sink,
-    book::{Begun, Book, Freshness, Known},
+    book::{Begun, Book, Freshness, Known, pattern_of},
     cascades::Cascades,
     page::{Cause, Cleared, Item, Page, Rows, Table, damaged},
     statements,
 };
+use crate::schema;
 
 /// A page ends with the batch that fills it.
 const OVERRUN_BYTES: usize = 2 << 20;
@@ -28,7 +31,7 @@ pub struct Intake<'a> {
     needs: Needs,
     skipped: &'a BTreeSet<u64>,
     schemas: SchemaCache<Table>,
-    cascades: Cascades,
+    pub cascades: Cascades,
     /// Holds each page's rows in turn. Batches come from the heaps of many threads, which would each grow to a page.
     room: BytesMut,
     /// The book already has all before this offset, and only the rows there are wanted again.
@@ -52,8 +55,7 @@ impl Page {
 
 impl<'a> Intake<'a> {
     pub fn new(sink: &'a Sink, needs: Needs, skipped: &'a BTreeSet<u64>) -> Self {
-        let ((schemas, cascades), room) =
-            (Default::default(), BytesMut::with_capacity(needs.page_bytes + OVERRUN_BYTES));
+        let (schemas, cascades, room) = (SchemaCache::default(), Cascades::new(sink), BytesMut::new());
         Self { sink, needs, skipped, schemas, cascades, room, known_to: 0, repeats_to: None }
     }
 
@@ -81,6 +83,12 @@ impl<'a> Intake<'a> {
                 _ if offset >= until => break,
                 _ if offset + entry.offsets() <= from => continue,
                 Entry::Rows(packed) => (packed, false),
+                // The book no longer says which snapshot was ours, and to evict another's rows does no harm.
+                Entry::Snapshot(_, SnapshotStep::Rows(packed))
+                    if offset < self.known_to && self.sink.settings().takes_snapshot() =>
+                {
+                    (packed, true)
+                }
                 _ if offset < self.known_to => continue,
                 Entry::Snapshot(id, SnapshotStep::Rows(packed)) if is_ours(id) => (packed, true),
                 Entry::Snapshot(id, step) if is_ours(id) => {
@@ -134,7 +142,10 @@ impl<'a> Intake<'a> {
         // With no DDL between, these are from a shard that has yet to run it, or has run it after it was read.
         let differs =
             known.columns.replace(table.columns_fingerprint).is_some_and(|old| old != table.columns_fingerprint);
-        if differs || has_new_key || (self.needs.keys && table.key.is_empty() && op != Op::Insert) {
+        // MySQL 5.7 spells a JSON number in two ways, so a delete may not match the row that a snapshot brought.
+        let is_untraceable =
+            table.key.is_empty() && op != Op::Insert && (self.needs.keys || (self.needs.stores_rows && table.has_json));
+        if differs || has_new_key || is_untraceable {
             known.spoil(Freshness::Drifted);
         }
         known.begun.iter_mut().for_each(|begun| begun.time_us = begun.time_us.max(time_us));
@@ -241,14 +252,25 @@ impl<'a> Intake<'a> {
         }
     }
 
+    /// A unique index that comes or goes may be the key, which the statement alone does not tell.
+    fn compare_key(&self, name: &TableName, book: &mut Book) -> Result<()> {
+        let Some(old) = book.tables.get(name).and_then(|known| known.key) else { return Ok(()) };
+        let (sink, wanted) = (self.sink, Patterns(vec![pattern_of(name)]));
+        let current = schema::tables(&sink.broker, &sink.subscription.topic, Some(&wanted))?;
+        if current.into_iter().any(|schema| schema.name == *name && table(sink, schema, book).key_fingerprint != old) {
+            book.spoil(|other| other == name);
+        }
+        Ok(())
+    }
+
     fn other(&mut self, entry: Entry<'_>, at: Moment, page: &mut Page, book: &mut Book) -> Result<()> {
         match entry {
             Entry::Ddl(ddl) => {
                 self.cascades.forget();
-                statements::follow(&ddl, at, page, book);
-                if ddl.effect.tables().len() > 1 {
-                    // The foreign keys that are looked up have the new names, and earlier changes had the old.
-                    self.cascades.spoil_children(self.sink, &ddl.effect.tables(), book)?;
+                let changed = statements::follow(&ddl, at, page, book);
+                self.cascades.doubt(self.sink, &changed, at.offset, book)?;
+                if let DdlEffect::AlterTable { table, .. } = &ddl.effect {
+                    self.compare_key(table, book)?;
                 }
             }
             Entry::Gap(reason) => {

@@ -45,6 +45,11 @@ trait Destination: Send + Sync {
     /// Makes the page durable, and returns the rows that it will not take. `book` is as of the page's end.
     async fn write(&mut self, page: &Page, book: &mut Book) -> Result<Vec<Letter>>;
 
+    /// Does what must wait until the sink is sure to go on without the page's rejected rows.
+    async fn conclude(&mut self, _page: &Page, _book: &mut Book) -> Result<()> {
+        Ok(())
+    }
+
     /// The start of the oldest page that it has more to do for.
     fn unfinished(&self) -> Option<Cursor> {
         None
@@ -177,6 +182,14 @@ impl Sink {
                 () = work => {}
             }
         }
+    }
+
+    /// For a destination that a sink of this name has made, and this broker knows nothing of.
+    fn namesake(&self, what: &str, fix: &str) -> Fault {
+        Fault::stop(
+            format!("{what} is from a sink of this name on another broker, or from before this one lost its data"),
+            format!("{fix}, or take it over with {}", self.command("rebuild")),
+        )
     }
 
     /// For a message's fix.

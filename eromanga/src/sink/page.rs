@@ -37,7 +37,7 @@ pub struct Rows {
     pub table: Arc<Table>,
     pub op: Op,
     pub are_snapshot: bool,
-    /// A snapshot is sure to bring these rows again.
+    /// It does not matter if they are rejected: a snapshot or a sweep covers them, or they have been judged before.
     pub are_superseded: bool,
     pub first_offset: u64,
     pub time_us: i64,

@@ -1,12 +1,20 @@
 //! Where a session begins.
 
+use std::collections::BTreeSet;
+
 use cdc_change::Cursor;
 use cdc_config::SinkKind;
 use cdc_link::Controls;
 use cdc_program::{Fault, Recovery, Result};
 use tokio::time::Instant;
 
-use super::{Sink, book::Saved, letters::Letters, page::fingerprint, search};
+use super::{
+    Sink,
+    book::{Book, Saved},
+    letters::Letters,
+    page::fingerprint,
+    search,
+};
 use crate::log::Place;
 
 /// What one session leaves to the next.
@@ -62,8 +70,10 @@ pub async fn restore(
         return Ok(saved.clone());
     }
     let at = current.map_or(subscription.acknowledged(), |saved| start(sink, saved));
-    let mut book = old.as_ref().map(|saved| saved.book.clone()).unwrap_or_default();
+    let unwritten = || Book { owner: fastrand::u64(..), ..Book::default() };
+    let mut book = old.as_ref().map_or_else(unwritten, |saved| saved.book.clone());
     book.rebuild();
+    book.memory.may_take_over = rebuilds;
     (book.run, book.recopy) = (fastrand::u64(..), controls.recopy.as_ref().map(|order| order.id));
     letters.remove(|_, _| true);
     let new = Saved { epoch: subscription.stored().epoch, fingerprint, at, finished: at, pending: None, book };
@@ -73,6 +83,14 @@ pub async fn restore(
 pub async fn store(sink: &Sink, old: Option<Saved>, new: &Saved) -> Result<()> {
     let is_stored = sink.broker.roster.records.swap(sink.record_key(), old, Some(new)).await?;
     is_stored.then_some(()).ok_or_else(|| Fault::retry("its record has changed meanwhile", "none; it reads that again"))
+}
+
+/// Of the columns that erosa keeps from the sink's topic.
+pub fn exclusions(sink: &Sink) -> u32 {
+    let (config, topic) = (&sink.broker.config, &sink.settings().from);
+    let servers = config.servers.iter().filter(|(name, _)| *name == topic || config.clusters.contains_key(topic));
+    let excluded = servers.flat_map(|(_, server)| server.exclude_columns.iter());
+    fingerprint(&BTreeSet::from_iter(excluded.map(|(tables, column)| format!("{tables}.{column}"))))
 }
 
 /// For a fault in reading the topic.

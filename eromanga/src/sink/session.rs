@@ -15,7 +15,7 @@ use super::{
     intake::{Intake, Moment},
     letters::Letters,
     page::{Cause, Page},
-    restore::{Carried, cut_off, restore, start, store},
+    restore::{Carried, cut_off, exclusions, restore, start, store},
     search, warehouse,
 };
 use crate::{backend::Durability, log::Reader, schema};
@@ -48,11 +48,12 @@ pub async fn run(sink: &Sink, controls: &Controls, carried: &mut Carried) -> Res
     let saved = restore(sink, controls, carried, &mut letters).await?;
     let (settings, mut book, at) = (sink.settings(), saved.book.clone(), start(sink, &saved));
     let order = controls.recopy.as_ref().filter(|order| Some(order.id) != book.recopy);
-    let rebuilds = order.is_some_and(|order| order.tables.is_none());
+    let is_anew = book.memory.may_take_over && book.memory.written_to.is_none();
+    let rebuilds = is_anew || order.is_some_and(|order| order.tables.is_none());
     sink.broker.roster.records.assure().await;
     let (needs, destination) = match settings.kind {
         SinkKind::Search => search::open(sink).await?,
-        SinkKind::Warehouse => warehouse::open(sink, &mut book, rebuilds).await?,
+        SinkKind::Warehouse => warehouse::open(sink, &mut book, saved.pending, rebuilds).await?,
         SinkKind::Cache => cache::open(sink).await?,
     };
     let (intake, saved_at) = (Intake::new(sink, needs, &controls.skip), Instant::now());
@@ -64,7 +65,7 @@ pub async fn run(sink: &Sink, controls: &Controls, carried: &mut Carried) -> Res
         session.intake = Intake::new(sink, needs, &controls.skip);
     }
     session.intake.known_to = session.saved.at.offset;
-    session.book.select(settings.tables());
+    session.book.select(settings.tables(), exclusions(sink));
     if let Some(order) = order {
         session.obey(order.tables.as_ref());
         session.book.recopy = Some(order.id);
@@ -80,9 +81,9 @@ impl Session<'_> {
     /// Takes an order to read some tables again, or to rebuild.
     fn obey(&mut self, tables: Option<&Patterns>) {
         let Some(tables) = tables else {
-            let has_claimed_folder = self.book.memory.has_claimed_folder;
+            let written_to = self.book.memory.written_to;
             self.book.rebuild();
-            self.book.memory.has_claimed_folder = has_claimed_folder;
+            (self.book.memory.written_to, self.book.memory.may_take_over) = (written_to, true);
             self.letters.remove(|_, _| true);
             return;
         };
@@ -99,15 +100,8 @@ impl Session<'_> {
         let mut reader = self.reader();
         loop {
             self.mend_stale_tables().await?;
-            if let Some(reading) = &self.book.reading
-                && self
-                    .sink
-                    .subscription
-                    .stored()
-                    .snapshot
-                    .as_ref()
-                    .is_none_or(|asked| asked.request.id != reading.request.id)
-            {
+            let asked = self.sink.subscription.stored().snapshot.as_ref().map(|asked| asked.request.id);
+            if let Some(reading) = self.book.reading.as_ref().filter(|reading| Some(reading.request.id) != asked) {
                 self.sink.subscription.request_snapshot(reading.request.clone()).await?;
             }
             let page = self.gather(&mut reader).await?;
@@ -138,6 +132,10 @@ impl Session<'_> {
         }
         if self.book.reading.is_none() && (self.book.discovers || self.book.has(Freshness::Stale)) {
             self.book.begin_snapshot();
+            self.save().await?;
+        }
+        self.book.memory.may_take_over &= self.book.reading.is_some();
+        if self.needs.same_pages {
             self.save().await?;
         }
         Ok(())
@@ -197,6 +195,7 @@ impl Session<'_> {
     }
 
     async fn deliver(&mut self, mut page: Page) -> Result<(), Halt> {
+        self.intake.cascades.check(self.sink, &self.book)?;
         let is_fixed = self.needs.same_pages && !page.items.is_empty();
         if is_fixed {
             let (at, pending) = (page.start, Some(page.end));
@@ -215,6 +214,7 @@ impl Session<'_> {
             }
             self.letters.add(letter)?;
         }
+        self.destination.conclude(&page, &mut self.book).await?;
         let has_fewer_letters = page.cleared().next().is_some() && self.letters.remove(is_void);
         if has_fewer_letters || !rejected.is_empty() {
             self.sink.broker.roster.records.flush(Durability::Written).await.map_err(Fault::from)?;

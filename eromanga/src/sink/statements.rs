@@ -20,8 +20,12 @@ enum Fate {
     Changed,
 }
 
-pub fn follow(ddl: &Ddl, at: Moment, page: &mut Page, book: &mut Book) {
-    for (name, fate) in fates(ddl, book) {
+/// Returns the tables, selected or not, that are gone or may have changed.
+pub fn follow(ddl: &Ddl, at: Moment, page: &mut Page, book: &mut Book) -> Vec<TableName> {
+    let fates = fates(ddl, book);
+    let is_changed = |(_, fate): &(&TableName, &Fate)| matches!(fate, Fate::Gone | Fate::Changed);
+    let changed = fates.iter().filter(is_changed).map(|(name, _)| name.clone()).collect();
+    for (name, fate) in fates {
         let was_known = book.tables.contains_key(&name);
         if matches!(fate, Fate::Gone) {
             if book.tables.remove(&name).is_some() {
@@ -39,6 +43,7 @@ pub fn follow(ddl: &Ddl, at: Moment, page: &mut Page, book: &mut Book) {
             }
         }
     }
+    changed
 }
 
 fn fates(ddl: &Ddl, book: &Book) -> BTreeMap<TableName, Fate> {

@@ -24,6 +24,8 @@ pub struct Status {
     pub acknowledged: u64,
     pub lag_events: u64,
     pub lag_seconds: Option<f64>,
+    /// Those of its patterns that cover no table so far.
+    pub unmatched_patterns: Vec<String>,
     pub stale_tables: Vec<String>,
     pub dead_letters: usize,
     pub fault: Option<Fault>,
@@ -50,6 +52,10 @@ impl Sink {
         let tables = book.iter().flat_map(|book| &book.tables);
         let stale = tables.filter(|(_, known)| known.freshness != Freshness::Fresh || known.is_unfinished());
         let stale_tables = stale.map(|(name, _)| name.to_string()).collect();
+        let unmatched_patterns = book.iter().filter(|book| !book.discovers).flat_map(|book| {
+            settings.tables().0.iter().filter(|pattern| !book.tables.keys().any(|name| pattern.covers(name)))
+        });
+        let unmatched_patterns = unmatched_patterns.map(ToString::to_string).collect();
         let is_copying = book.is_none_or(|book| {
             let has_order = stored.controls.recopy.as_ref().is_some_and(|order| Some(order.id) != book.recopy);
             let is_filling = book.memory.indices.values().any(|index| !index.is_live) || !book.memory.sweeps.is_empty();
@@ -71,6 +77,7 @@ impl Sink {
             acknowledged: subscription.acknowledged,
             lag_events: subscription.lag_events,
             lag_seconds: subscription.lag_seconds,
+            unmatched_patterns,
             stale_tables,
             dead_letters: self.letter_count(),
             fault,

@@ -193,6 +193,7 @@ mod tests {
             ("type = 'warehouse'\npath = 's3://bucket'", "not a folder"),
             ("type = 'warehouse'\nurl = 's3://bucket'", "no credentials"),
             ("type = 'cache'\nurl = 'redis://h'", "no `evict`"),
+            ("type = 'cache'\nurl = 'redis://h'\nevict = { s.t = ['t:{id}'] }", "has no quotes"),
             ("type = 'cache'\nurl = 'redis://h'\nevict = { 's.t' = ['{id}'] }", "line 11: `{id}` begins with"),
         ];
         let section = |keys| format!("{SERVERS}[sinks.x]\nfrom = 'a'\n{keys}");

@@ -70,7 +70,8 @@ pub struct Sink {
     pub secret_access_key: Option<Secret>,
     pub ambient_credentials: Option<bool>,
 
-    evict: Option<BTreeMap<String, Vec<KeyTemplate>>>,
+    #[serde(default, deserialize_with = "evict")]
+    evict: Option<Evict>,
     #[serde(default, deserialize_with = "time")]
     evict_again_after: Option<Duration>,
     snapshot: Option<bool>,
@@ -81,6 +82,8 @@ pub struct Sink {
     #[serde(skip)]
     pub evictions: Vec<(Pattern, KeyTemplate)>,
 }
+
+type Evict = BTreeMap<String, Vec<KeyTemplate>>;
 
 #[derive(Clone)]
 struct Address(Url);
@@ -262,6 +265,14 @@ impl Sink {
         require(is_database, "the path of `url` is not a database's number", "write `redis://HOST:6379/0`")?;
         Ok(url)
     }
+}
+
+/// A name with a dot and no quotes is a table within a table.
+fn evict<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Evict>, D::Error> {
+    Evict::deserialize(deserializer).map(Some).map_err(|error| match error.to_string().contains("invalid type: map") {
+        true => de::Error::custom("a table's name has no quotes; write `\"shop.user\" = [\"user:{uid}\"]`"),
+        false => error,
+    })
 }
 
 fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {

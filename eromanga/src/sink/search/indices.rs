@@ -9,19 +9,33 @@ use super::{
     layout::{OFFSET_FIELD, TABLE_FIELD, writing_alias},
     server::Server,
 };
+use crate::sink::book::Book;
 
 /// So that no request takes long, however large the table.
 const DELETED_AT_ONCE: &str = "100000";
 
+/// Tells this sink from one of the same name on another broker.
+#[derive(Clone, Copy)]
+pub struct Owner {
+    id: u64,
+    may_take_over: bool,
+}
+
+impl Owner {
+    pub fn of(book: &Book) -> Self {
+        Self { id: book.owner, may_take_over: book.memory.may_take_over }
+    }
+}
+
 impl Server {
-    /// What tells this sink's indices for an alias from all others.
-    fn mark(&self, alias: &str) -> Value {
-        json!({"eromanga_sink": self.sink.name, "alias": alias})
+    fn mark(&self, alias: &str, owner: Owner) -> Value {
+        json!({"eromanga_sink": self.sink.name, "alias": alias, "owner": format!("{:016x}", owner.id)})
     }
 
-    fn is_ours(&self, index: &Value, alias: &str) -> bool {
-        let mark = &index["mappings"]["_meta"];
-        mark["eromanga_sink"] == *self.sink.name && mark["alias"] == alias
+    fn is_ours(&self, index: &Value, alias: &str, owner: Owner) -> bool {
+        let (found, ours) = (&index["mappings"]["_meta"], self.mark(alias, owner));
+        let is_same = |part| found[part] == ours[part];
+        is_same("eromanga_sink") && is_same("alias") && (is_same("owner") || owner.may_take_over)
     }
 
     /// The indices that a name or a pattern stands for, each with its mark.
@@ -31,19 +45,23 @@ impl Server {
     }
 
     /// The alias must be free, or be on this sink's indices.
-    async fn require_free(&self, alias: &str) -> Result<()> {
-        let Some((other, _)) = self.marks(alias).await?.into_iter().find(|(_, index)| !self.is_ours(index, alias))
+    async fn require_free(&self, alias: &str, owner: Owner) -> Result<()> {
+        let Some((other, index)) =
+            self.marks(alias).await?.into_iter().find(|(_, index)| !self.is_ours(index, alias, owner))
         else {
             return Ok(());
         };
+        if self.is_ours(&index, alias, Owner { may_take_over: true, ..owner }) {
+            return Err(self.sink.namesake(&format!("the index `{other}`"), "set another `index`"));
+        }
         Err(Fault::stop(
             format!("the name `{alias}` is taken by the index `{other}`, which this sink has not made"),
             format!("set another `index`, or delete that one or its alias and run {}", self.sink.command("resume")),
         ))
     }
 
-    pub async fn create(&self, name: &str, alias: &str) -> Result<()> {
-        self.require_free(alias).await?;
+    pub async fn create(&self, name: &str, alias: &str, owner: Owner) -> Result<()> {
+        self.require_free(alias, owner).await?;
         let mut settings = Map::new();
         let defaults =
             json!({"gc_deletes": "10m", "translog.durability": "request", "mapping.total_fields.limit": 10_000});
@@ -51,7 +69,7 @@ impl Server {
             flatten("", given, &mut settings);
         }
         let properties = json!({TABLE_FIELD: {"type": "keyword"}, OFFSET_FIELD: {"type": "long"}});
-        let mappings = json!({"dynamic": false, "_meta": self.mark(alias), "properties": properties});
+        let mappings = json!({"dynamic": false, "_meta": self.mark(alias, owner), "properties": properties});
         let body = json!({"settings": settings, "mappings": mappings, "aliases": {writing_alias(name): {}}});
         match self.try_send::<Value>(self.request(Method::PUT, &[name]).json(&body)).await? {
             Err(refusal) if refusal.error["type"] != "resource_already_exists_exception" => {
@@ -112,11 +130,11 @@ impl Server {
     }
 
     /// In one step, points the alias at `index` and deletes the sink's other indices for it.
-    pub async fn swap(&self, alias: &str, index: &str) -> Result<()> {
-        self.require_free(alias).await?;
+    pub async fn swap(&self, alias: &str, index: &str, owner: Owner) -> Result<()> {
+        self.require_free(alias, owner).await?;
         self.refresh(index).await?;
         let ours = self.marks(&format!("{alias}-*")).await?;
-        let old = ours.iter().filter(|(name, other)| *name != index && self.is_ours(other, alias));
+        let old = ours.iter().filter(|(name, other)| *name != index && self.is_ours(other, alias, owner));
         let mut actions: Vec<_> = old.map(|(name, _)| json!({"remove_index": {"index": name}})).collect();
         actions.push(json!({"add": {"index": index, "alias": alias}}));
         let request = self.request(Method::POST, &["_aliases"]).json(&json!({"actions": actions}));

@@ -18,6 +18,7 @@ use async_trait::async_trait;
 use bulk::Bulk;
 use cdc_change::{Pattern, TableName};
 use cdc_program::{Fault, Result, now_us};
+use indices::Owner;
 use layout::Layout;
 use serde_json::{Value, json};
 use server::Server;
@@ -41,11 +42,16 @@ struct Search {
     server: Server,
     /// Of the schemas that their index has the fields of.
     layouts: PerTable<Layout>,
+    /// The aliases whose index cannot take the rows of this page.
+    outgrown: BTreeSet<String>,
 }
 
 pub(super) async fn open(sink: &Sink) -> Result<(Needs, Box<dyn Destination>)> {
     let server = Server::connect(sink).await?;
-    Ok((NEEDS, Box::new(Search { sink: sink.clone(), server, layouts: PerTable::default() })))
+    Ok((
+        NEEDS,
+        Box::new(Search { sink: sink.clone(), server, layouts: PerTable::default(), outgrown: BTreeSet::new() }),
+    ))
 }
 
 /// The settings that call for new indices when they change.
@@ -80,7 +86,7 @@ impl Search {
         let (alias, settings) = (self.alias(table), self.sink.settings());
         if !book.memory.indices.contains_key(&alias) {
             let name = format!("{alias}-{:08x}", book.memory.generation);
-            self.server.create(&name, &alias).await?;
+            self.server.create(&name, &alias, Owner::of(book)).await?;
             book.memory.indices.insert(alias.clone(), Index { name, is_live: false, first_table: table.clone() });
         }
         let index = book.memory.indices.get_mut(&alias).expect("it is there now");
@@ -136,11 +142,12 @@ impl Search {
         if book.discovers || book.memory.indices.values().all(|index| index.is_live) {
             return Ok(());
         }
+        let owner = Owner::of(book);
         let unfinished = book.tables.iter().filter(|(_, known)| known.is_unfinished());
         let unfilled: BTreeSet<_> = unfinished.map(|(name, _)| self.alias(name)).collect();
         for (alias, index) in &mut book.memory.indices {
             if !index.is_live && !unfilled.contains(alias) {
-                self.server.swap(alias, &index.name).await?;
+                self.server.swap(alias, &index.name, owner).await?;
                 index.is_live = true;
             }
         }
@@ -170,14 +177,19 @@ impl Destination for Search {
                 None => drop(outgrown.insert(self.alias(name))),
             }
         }
-        let rejected = bulk.send(&self.server).await?;
+        self.outgrown = outgrown;
+        bulk.send(&self.server).await
+    }
+
+    async fn conclude(&mut self, page: &Page, book: &mut Book) -> Result<()> {
         for cleared in page.cleared() {
             let index = self.index(&cleared.table, book).await?;
             self.server.delete_older(&index.name, &cleared.table, cleared.since).await?;
         }
+        let outgrown = std::mem::take(&mut self.outgrown);
         if !outgrown.is_empty() {
             self.refill(&outgrown, book);
         }
-        self.swap_filled(book).await.map(|()| rejected)
+        self.swap_filled(book).await
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! A mark says that a table's earlier rows no longer count. It is published after the rows that it stands for.
 
+mod claim;
 mod column;
 mod fields;
 mod file;
@@ -14,11 +15,11 @@ mod store;
 use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
-use cdc_change::TableName;
-use cdc_program::{Fault, Result};
+use cdc_change::{Cursor, TableName};
+use cdc_program::Result;
+use claim::Claim;
 use file::{Content, Encoder};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
 use store::Store;
 
 use super::{
@@ -27,66 +28,30 @@ use super::{
     page::{Page, PerTable, Rows},
 };
 
-const CLAIM_FILE: &str = "_sink.json";
-/// Each run's offsets begin this far after the last one's, so that they rise even if the topic's begin anew.
-const RUN_OFFSETS: u64 = 1_000_000_000_000_000;
 const FILES_AT_ONCE: usize = 4;
 const DAY_US: i64 = 86_400_000_000;
 
-/// Says whose the folder is.
-#[derive(Serialize, Deserialize)]
-struct Claim {
-    sink: String,
-    run: String,
-    first_offset: u64,
-}
-
 struct Warehouse {
     sink: Sink,
-    run: String,
     store: Store,
+    claim: Claim,
     encoder: Encoder,
-    first_offset: u64,
     /// The field of each column.
     fields: PerTable<Vec<String>>,
 }
 
-pub(super) async fn open(sink: &Sink, book: &mut Book, rebuilds: bool) -> Result<(Needs, Box<dyn Destination>)> {
-    let (settings, store, run) = (sink.settings(), Store::open(sink)?, format!("{:016x}", book.run));
-    let first_offset = match store.read::<Claim>(CLAIM_FILE).await? {
-        Some(claim) if claim.run == run => claim.first_offset,
-        Some(claim) if claim.sink != sink.name => {
-            let error = format!("{} holds the files of sink `{}`", settings.place(), claim.sink);
-            return Err(Fault::reconfigure(error, "give each sink a folder of its own"));
-        }
-        _ if book.memory.has_claimed_folder && !rebuilds => return Err(lost(sink)),
-        old => {
-            let first_offset = old.map_or(0, |old| old.first_offset + RUN_OFFSETS);
-            store.write(CLAIM_FILE, &Claim { sink: sink.name.clone(), run: run.clone(), first_offset }).await?;
-            first_offset
-        }
-    };
-    book.memory.has_claimed_folder = true;
+pub(super) async fn open(
+    sink: &Sink,
+    book: &mut Book,
+    pending: Option<Cursor>,
+    rebuilds: bool,
+) -> Result<(Needs, Box<dyn Destination>)> {
+    let (settings, store) = (sink.settings(), Store::open(sink)?);
+    let claim = Claim::take(sink, &store, book, pending, rebuilds).await?;
     let (page_bytes, linger) = (settings.flush_size(), settings.flush_every());
     let needs = Needs { page_bytes, linger, stores_rows: true, keys: false, same_pages: true };
-    Ok((
-        needs,
-        Box::new(Warehouse {
-            sink: sink.clone(),
-            run,
-            store,
-            encoder: Encoder::start(),
-            first_offset,
-            fields: PerTable::default(),
-        }),
-    ))
-}
-
-fn lost(sink: &Sink) -> Fault {
-    let error =
-        format!("{} does not have the files that this sink wrote, or another writes there", sink.settings().place());
-    let (resume, rebuild) = (sink.command("resume"), sink.command("rebuild"));
-    Fault::stop(error, format!("put them there and run {resume}, or begin again with {rebuild}"))
+    let (encoder, fields) = (Encoder::start(), PerTable::default());
+    Ok((needs, Box::new(Warehouse { sink: sink.clone(), store, claim, encoder, fields })))
 }
 
 /// Only letters, digits, `_` and `-` stand for themselves. Readers pass over a folder that begins with `_`.
@@ -106,7 +71,7 @@ impl Warehouse {
     async fn publish(&self, files: Vec<(&TableName, i64, Content)>) -> Result<()> {
         let publish = |(table, day, content): (&TableName, i64, Content)| {
             let date = jiff::Timestamp::from_microsecond(day * DAY_US).unwrap_or_default().strftime("%Y-%m-%d");
-            let base = self.first_offset;
+            let base = self.claim.first_offset;
             let name = format!("{}/_date={date}/{:020}.parquet", folder(table), base + content.first_offset());
             async move { self.store.put(&name, self.encoder.encode(content, base).await?).await }
         };
@@ -117,12 +82,11 @@ impl Warehouse {
 
 #[async_trait]
 impl Destination for Warehouse {
-    async fn write(&mut self, page: &Page, _: &mut Book) -> Result<Vec<Letter>> {
-        if !page.items.is_empty()
-            && self.store.read::<Claim>(CLAIM_FILE).await?.is_none_or(|claim| claim.run != self.run)
-        {
-            return Err(lost(&self.sink));
+    async fn write(&mut self, page: &Page, book: &mut Book) -> Result<Vec<Letter>> {
+        if page.items.is_empty() {
+            return Ok(Vec::new());
         }
+        self.claim.check(&self.sink, &self.store, page.end).await?;
         // A file has one table, one day and one schema.
         let mut groups: BTreeMap<_, Vec<(Arc<Vec<String>>, Vec<Rows>)>> = BTreeMap::new();
         for rows in page.rows() {
@@ -150,6 +114,7 @@ impl Destination for Warehouse {
             marks.entry((&cleared.table, cleared.time_us.div_euclid(DAY_US))).or_default().push(cleared.clone());
         }
         let of_marks = marks.into_iter().map(|((table, day), marks)| (table, day, Content::Marks(marks))).collect();
-        self.publish(of_marks).await.map(|()| Vec::new())
+        self.publish(of_marks).await?;
+        self.claim.advance(&self.sink, &self.store, page.end, book).await.map(|()| Vec::new())
     }
 }

@@ -23,7 +23,6 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(600);
 /// Then the page comes again, and meanwhile the error is shown.
 const TRIES_AGAIN: usize = 2;
 
-#[derive(Clone)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
     place: String,
@@ -64,6 +63,12 @@ impl Store {
         self.objects.put(&self.path(name)?, bytes.into()).await.map(drop).map_err(|error| failure(&self.place, &error))
     }
 
+    pub async fn folders(&self, name: &str) -> Result<Vec<String>> {
+        let listed = self.objects.list_with_delimiter(Some(&self.path(name)?)).await;
+        let folders = listed.map_err(|error| failure(&self.place, &error))?.common_prefixes;
+        Ok(folders.iter().filter_map(Path::filename).map(String::from).collect())
+    }
+
     pub async fn write(&self, name: &str, value: &(impl Serialize + Sync)) -> Result<()> {
         self.put(name, serde_json::to_vec_pretty(&Versioned { version: VERSION, value }).expect("it is plain data"))
             .await
@@ -92,7 +97,8 @@ fn bucket(settings: &cdc_config::Sink) -> Result<Arc<dyn ObjectStore>> {
     };
     builder = settings.endpoint.iter().fold(builder, |builder, url| builder.with_endpoint(url.trim_end_matches('/')));
     builder = settings.region.iter().fold(builder, AmazonS3Builder::with_region);
-    let client = cdc_link::http_client(true, settings.tls_ca.as_deref())?;
+    let is_plain = settings.access_key_id.is_some() && settings.endpoint.iter().any(|url| url.starts_with("http:"));
+    let client = cdc_link::http_client(!is_plain, settings.tls_ca.as_deref())?;
     let client = client.user_agent("eromanga").connect_timeout(CONNECT_WITHIN).timeout(ANSWER_WITHIN).build();
     let unfit = |error: &dyn std::error::Error| Fault::reconfigure(cdc_link::cause(error), "correct the keys for S3");
     let bucket = (builder.with_bucket_name(settings.url().host_str().unwrap_or_default()))

@@ -142,7 +142,8 @@ async fn documents(server: &OpenSearch) -> Vec<String> {
 /// Each key is in the cache at first. Both evict it twice.
 pub async fn cache(bench: Bench) {
     let (redis, rows) = (Redis::start().await, bench.scaled(CACHE_ROWS));
-    let keys = "evict = { 'shop.item' = ['item:{id}'] }\nevict_again_after = '50ms'";
+    let evict = "evict = { 'shop.item' = ['item:{id}'] }";
+    let keys = format!("{evict}\nevict_again_after = '50ms'");
     let mut rig = Rig::start(&format!("type = 'cache'\nurl = '{}'\n{keys}", redis.url())).await;
     let mut connection = redis.client().get_connection().expect("Redis answers");
     let (mut ours, mut peer) = (Duration::MAX, Duration::MAX);
@@ -170,5 +171,10 @@ pub async fn cache(bench: Bench) {
         assert_eq!(redis.call::<usize>(&["DBSIZE"]).await, 0);
     }
     Comparison { workload: "bulk", rows, ours, peer, goal: Some(CEILING_GOAL) }.print();
+    rig.print_memory();
+
+    let mut rig = Rig::start(&format!("type = 'cache'\nurl = '{}'\n{evict}", redis.url())).await;
+    rig.publish(rows).await;
+    println!("  with the default delay, the last second eviction is after {:.1} s", rig.drain().await.as_secs_f64());
     rig.print_memory();
 }

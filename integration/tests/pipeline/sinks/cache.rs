@@ -30,6 +30,11 @@ async fn each_change_evicts_the_keys_of_its_old_and_its_new_row() {
     let (mut lab, mut redis) = tokio::join!(Lab::quick(), Redis::start());
     lab.sql(&format!("{USERS}; {}", inserts("user", 3000, "n, CONCAT('U', n, '@x'), 0"))).await;
     fill(&redis, "user:2999 login:u7@x user:5000 user:1:session").await;
+    // A snapshot's second eviction outlives a kill too.
+    lab.run(&cache(&redis, "evict_again_after = '1h'")).await;
+    lab.awaits("cache", "following", "").await;
+    lab.suite.kill(Program::Eromanga);
+    fill(&redis, "user:5").await;
     lab.run(&cache(&redis, "evict_again_after = '20ms'")).await;
     assert_eq!(left(&lab, &redis).await, "user:1:session user:5000");
 

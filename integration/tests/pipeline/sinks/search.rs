@@ -125,6 +125,20 @@ async fn mappings_rejections_and_rebuilds(server: &OpenSearch) {
     lab.wait("search").await;
     assert_eq!(ids(json!({"match": {"size": "large"}})).await, ["2"]);
 
+    // A rebuild that stops leaves the old index, and so does another broker's sink of the same name.
+    let (live, unfit) =
+        (index_behind(server, "goods").await, format!("{sinks}mappings.title = {{ type = 'integer' }}"));
+    lab.run(&unfit).await;
+    lab.awaits("search", "stopped", "is rejected").await;
+    assert_eq!((index_behind(server, "goods").await, ids(all()).await.len()), (live.clone(), 3));
+    lab.suite.kill(Program::Eromanga);
+    std::fs::remove_dir_all(lab.file("data")).unwrap();
+    lab.run(&sinks).await;
+    lab.awaits("search", "stopped", "a sink of this name").await;
+    assert_eq!(index_behind(server, "goods").await, live);
+    lab.command("rebuild search").await.success();
+    lab.wait("search").await;
+
     server.call(Method::DELETE, &format!("/{}", index_behind(server, "goods").await), Value::Null).await;
     lab.sql("UPDATE Goods SET price = 1").await;
     lab.awaits("search", "stopped", "sink rebuild search").await;

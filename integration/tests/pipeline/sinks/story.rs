@@ -69,7 +69,8 @@ pub async fn follow(lab: &mut Lab, sinks: &str, name: &str, read: impl AsyncFn()
         "ALTER TABLE item DROP filler, CHANGE stock amount BIGINT, MODIFY price DECIMAL(12,2);
          CREATE TABLE old_name (id INT PRIMARY KEY); INSERT INTO old_name VALUES (77);
          RENAME TABLE new_name TO spare, old_name TO new_name, spare TO old_name;
-         ALTER TABLE word DROP PRIMARY KEY, ADD PRIMARY KEY (n); UPDATE word SET a = 'z' WHERE n = 3; DROP TABLE part",
+         ALTER TABLE word DROP PRIMARY KEY, ADD PRIMARY KEY (n); DROP TABLE part",
+"UPDATE word SET a = 'z' WHERE n = 3",
     ] {
         lab.sql(statements).await;
         assert_equal(lab, name, &read).await;
@@ -84,6 +85,9 @@ pub async fn assert_equal(lab: &Lab, name: &str, read: &impl AsyncFn() -> Vec<Ve
              ORDER BY ordinal_position"
         );
         let columns = lab.sql(&columns).await.concat();
+        let is_extra = |name: &String| !name.starts_with('_') && !columns.contains(name);
+        let mut values = rows.iter().flat_map(|row| row.as_object().unwrap());
+        assert_eq!(values.find(|(name, value)| is_extra(name) && !value.is_null()), None, "in {table}");
         let mut expected =
             if columns.is_empty() { Vec::new() } else { lab.sql(&format!("SELECT * FROM {table}")).await };
         let mut found: Vec<Vec<_>> =

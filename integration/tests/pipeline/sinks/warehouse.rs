@@ -197,9 +197,52 @@ async fn the_warehouse_outlives_a_half_written_page_and_the_loss_of_its_topic_or
 
     lab.suite.kill(Program::Eromanga);
     fs::remove_dir_all(lab.file("data")).unwrap();
-    lab.sql("DELETE FROM item WHERE id = 5").await;
+    lab.sql("DELETE FROM item WHERE id = 5; DROP TABLE word").await;
     lab.run(&sinks).await;
+    lab.awaits("lake", "stopped", "a sink of this name").await;
+    lab.command("rebuild lake").await.success();
     story::assert_equal(&lab, "lake", &read).await;
+
+    // As if the folder were restored from a backup.
+    let old_claim = fs::read(lake.join("_sink.json")).unwrap();
+    lab.sql("INSERT INTO item VALUES (6, 6)").await;
+    lab.wait("lake").await;
+    fs::write(lake.join("_sink.json"), old_claim).unwrap();
+    lab.sql("INSERT INTO item VALUES (7, 7)").await;
+    lab.awaits("lake", "stopped", "does not have the files").await;
+    lab.command("rebuild lake").await.success();
+    story::assert_equal(&lab, "lake", &read).await;
+}
+
+#[tokio::test]
+async fn new_keys_and_cascades_are_followed_with_no_further_write_by_a_sink_that_lags() {
+    let mut lab = Lab::quick().await;
+    let lake = lab.file("lake");
+    let tables = "CREATE TABLE item (id INT NOT NULL); CREATE TABLE visit (id INT PRIMARY KEY, n INT);
+        CREATE TABLE parent (id INT PRIMARY KEY); CREATE TABLE old_name LIKE parent;
+        CREATE TABLE child (id INT PRIMARY KEY, CONSTRAINT up FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE);
+        CREATE TABLE part (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES child (id) ON DELETE CASCADE);
+        CREATE TABLE new_name (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES old_name (id) ON UPDATE CASCADE);
+        INSERT INTO visit VALUES (1, 1)";
+    lab.sql(tables).await;
+    for table in ["item", "parent", "child", "part", "old_name", "new_name"] {
+        lab.sql(&format!("INSERT INTO {table} VALUES (1), (2)")).await;
+    }
+    lab.run(&section("lake", "warehouse", &format!("{LAKE}\ntables = ['shop.*', 'shop.itme']"))).await;
+    lab.wait("lake").await;
+    assert!(lab.command("pause lake").await.success().contains("no table is `shop.itme`"));
+    let changes = "ALTER TABLE item ADD UNIQUE (id); UPDATE visit SET n = 9; ALTER TABLE visit DROP PRIMARY KEY;
+        DELETE FROM parent WHERE id = 1; ALTER TABLE child DROP FOREIGN KEY up;
+        UPDATE old_name SET id = 5 WHERE id = 1; ALTER TABLE old_name CHANGE id other INT NOT NULL";
+    lab.sql(changes).await;
+    crate::streams::barrier(&lab.suite, integration::TOPIC).await;
+    lab.command("resume lake").await.success();
+    story::assert_equal(&lab, "lake", &async || read(&lake).await).await;
+
+    let foreign = "CREATE DATABASE other; CREATE TABLE other.p (id INT PRIMARY KEY);
+        CREATE TABLE c (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES other.p (id) ON DELETE CASCADE)";
+    lab.sql(foreign).await;
+    assert!(lab.command("wait lake").await.stderr.contains("cascades to shop.c from other.p, which is not captured"));
 }
 
 #[tokio::test]
