@@ -5,7 +5,7 @@ use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use crate::{Folder, PATIENCE, Port, Process, install, json_lines, process::succeed, run, until};
+use crate::{Folder, PATIENCE, Port, Process, install, json_lines, process::succeed, run, until, until_within};
 
 const NOBODY: u32 = 65534;
 
@@ -95,7 +95,8 @@ impl OpenSearch {
         }
         let process = Process::spawn(&mut command, &folder.join("log"));
         let mut search = Self { process, client: http_client(), ports, _folder: folder };
-        until("OpenSearch answers", async || {
+        // It takes many times as long on a loaded machine.
+        until_within(3 * PATIENCE, "OpenSearch answers", async || {
             search.process.assert_running();
             let answer = search.request(Method::GET, "/_cluster/health?wait_for_status=yellow").send().await;
             answer.is_ok_and(|answer| answer.status().is_success())
