@@ -100,7 +100,12 @@ impl Display for Failure {
 
 impl From<SqlError> for Failure {
     fn from(error: SqlError) -> Self {
-        if error.message == cdc_shard::NOT_OWNED.as_bytes() { Self::Moved } else { Self::Sql(Box::new(error)) }
+        // Only its text tells a guard's SIGNAL from that of a user's trigger.
+        if error.state == *b"45000" && error.message == cdc_shard::NOT_OWNED.as_bytes() {
+            Self::Moved
+        } else {
+            Self::Sql(Box::new(error))
+        }
     }
 }
 

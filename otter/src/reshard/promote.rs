@@ -23,7 +23,10 @@ use super::{
     guards::Guards,
     job::State,
     list,
-    replication::{self, Channel, orphan::channel_from},
+    replication::{
+        self, Channel,
+        orphan::{Reception, channel_from},
+    },
 };
 use crate::{subscription_name, sync};
 
@@ -48,6 +51,9 @@ pub async fn promote(subject: Subject<'_>, shard: &Shard, is_off: bool) -> Resul
             format!("cluster `{name}` has a job, which needs every shard under its own name"),
             fix,
         ));
+    }
+    if !map.shards.contains(&shard) && map.version > 1 && subject.config.server(&shard.server).is_ok() {
+        return print(format!("`{name}` is on {}, without `{shard}`\n", list(&map.shards)).as_bytes()).map(drop);
     }
     if !map.shards.contains(&shard) {
         return Err(Fault::reconfigure(
@@ -172,8 +178,13 @@ async fn drain(
     let (mut connection, urls) = (subject.connect(standby).await?, &subject.config.server(&old.server)?.urls);
     let stray =
         || Fault::stop(format!("nothing has kept standby `{standby}` equal to `{old}`"), "restore the shard's server");
-    let (channel, is_connected) = channel_from(&mut connection, urls).await?.ok_or_else(stray)?;
-    if is_connected && !is_readable && !is_off {
+    let (channel, reception) = channel_from(&mut connection, urls).await?.ok_or_else(stray)?;
+    if reception == Reception::Stopped {
+        let fix =
+            "see in its replica status how much it lacks; to accept that loss, start its IO thread and run this again";
+        return Err(Fault::stop(format!("`{standby}` had stopped receiving from `{old}`"), fix));
+    }
+    if reception == Reception::Connected && !is_readable && !is_off {
         return Err(Fault::stop(
             format!("`{standby}` is still connected to `{old}`"),
             "stop that server, and run this again",

@@ -168,6 +168,7 @@ async fn a_cluster_answers_as_one_server() {
         }
         sessions::parameters_keep_their_values(&mut twins).await;
         sessions::new_numbers_are_unique(&lab, &router).await;
+        sessions::writes_find_rows_that_their_snapshot_lacks(&router).await;
         sessions::a_key_goes_to_one_shard(&lab, &router).await;
         sessions::nothing_leaks_between_clients(&router).await;
         sessions::a_kill_reaches_every_shard(&router).await;

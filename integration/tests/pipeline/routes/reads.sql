@@ -62,6 +62,9 @@ SELECT DISTINCT * FROM post WHERE id < 9 ORDER BY title, id
 SELECT COUNT(*) FROM user HAVING COUNT(*) < 0
 SELECT uid, n * 2 twice FROM user HAVING twice > 10 ORDER BY uid LIMIT 9
 SELECT uid, COUNT(*), GROUP_CONCAT(id ORDER BY id), STDDEV(0) FROM post GROUP BY uid ORDER BY 2 DESC, uid LIMIT 9
+SELECT uid, GROUP_CONCAT(id ORDER BY id) FROM post GROUP BY 1 ORDER BY 1
+SELECT uid, COUNT(*) FROM post GROUP BY 1 ORDER BY 1
+SELECT uid, COUNT(*) FROM post WHERE id < 0 GROUP BY 2
 SELECT u.name, p.title FROM user u JOIN post p ON p.uid = u.uid WHERE u.uid = 4
 SELECT u.uid, p.id FROM user u LEFT JOIN post p USING (uid) ORDER BY u.uid, p.id LIMIT 30
 SELECT u.uid, p.id FROM user u LEFT JOIN post p ON p.uid = u.uid AND p.kind = 1 WHERE p.id IS NULL AND u.uid < 40
@@ -79,6 +82,10 @@ SELECT COUNT(*) FROM user WHERE uid NOT IN (SELECT uid FROM post WHERE kind = 2)
 SELECT uid FROM user WHERE n = (SELECT MAX(n) FROM user)
 SELECT uid FROM user WHERE uid IN (SELECT id FROM post WHERE kind = 1 AND id < 40)
 SELECT COUNT(*) FROM user WHERE name IN (SELECT title FROM post WHERE id < 5)
+SELECT COUNT(*) FROM user WHERE exact IN (SELECT title FROM post WHERE BINARY title = 'A')
+SELECT (SELECT AVG(price) FROM user) * 1000000, (SELECT SUM(big) FROM user WHERE big = 5) * 9223372036854775807
+SELECT COUNT(*) FROM user WHERE n > (SELECT AVG(n) FROM user)
+SELECT COUNT(DISTINCT NOW(6)) FROM user
 SELECT EXISTS(SELECT * FROM user WHERE n = 3) AS `exists`, (SELECT COUNT(*) FROM post)
 SELECT count(*) AS count_1 FROM (SELECT user.uid AS user_uid, user.name AS user_name FROM user WHERE n > 0) AS anon_1
 SELECT COUNT(*) FROM (SELECT DISTINCT name FROM user) subquery

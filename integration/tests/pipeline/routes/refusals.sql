@@ -44,3 +44,10 @@ CREATE TABLE t_copy AS SELECT * FROM user => by itself
 ALTER TABLE user MODIFY uid VARCHAR(20) => wrong shards
 ALTER TABLE post DROP COLUMN uid => wrong shards
 RENAME TABLE post TO t_post => wrong shards
+INSERT INTO user (n, uid) VALUES (@k := 7001, @k) => assignments
+CREATE TRIGGER copies AFTER INSERT ON post FOR EACH ROW INSERT INTO photo VALUES (NEW.id, NEW.kind) => own row's shard
+SELECT uid FROM user WHERE n / 3 >= (SELECT MAX(n / 3) FROM user) => lose digits
+SELECT uid FROM user WHERE name IN (SELECT exact FROM user WHERE uid < 9) => other rules
+SELECT (SELECT label FROM kind WHERE id = MAX(u.n)) FROM user u => outer aggregate
+SELECT uid FROM user ORDER BY uid LIMIT 1 FOR UPDATE SKIP LOCKED => SKIP LOCKED
+RENAME TABLE post TO unlisted, unlisted TO t_post => wrong shards

@@ -83,6 +83,9 @@ RELEASE SAVEPOINT second
 UPDATE post SET kind = 3 WHERE id = 1
 COMMIT
 SET autocommit = 0
+SAVEPOINT empty_one
+UPDATE user SET n = 60 WHERE uid = 1
+ROLLBACK TO empty_one
 UPDATE user SET n = 60 WHERE uid = 2
 SELECT uid, n FROM user ORDER BY n DESC, uid LIMIT 250, 3
 ROLLBACK

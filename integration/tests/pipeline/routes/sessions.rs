@@ -30,6 +30,7 @@ pub async fn parameters_keep_their_values(twins: &mut Twins) {
             "INSERT INTO user (uid, name) VALUES (?, ?), (?, ?)",
             vec![3001.into(), text("a'\\"), 3002.into(), text("é?")],
         ),
+        ("SELECT uid, n FROM user WHERE uid < -900 ORDER BY ?, uid DESC", vec![2.into()]),
         ("SELECT uid, name FROM user WHERE uid > ?", vec![3000.into()]),
         ("INSERT INTO ticket VALUES (?, '?', ?)", vec![1.into(), large]),
         ("SELECT body FROM ticket WHERE id = ?", vec![1.into()]),
@@ -42,7 +43,8 @@ pub async fn parameters_keep_their_values(twins: &mut Twins) {
 
 pub async fn new_numbers_are_unique(lab: &Shards, router: &Router) {
     let (mut client, mut ids) = (router.connect().await, BTreeSet::from([10, 11, 12]));
-    client.query_drop("INSERT INTO reply VALUES (10, 0, ''), (11, 0, ''), (12, 0, '')").await.unwrap();
+    let first = "BEGIN; INSERT INTO reply VALUES (10, 0, ''), (11, 0, ''), (12, 0, ''); INSERT INTO reply (uid) VALUES (0); COMMIT";
+    client.query_drop(first).await.unwrap();
     for uid in (1..4).cycle().take(15) {
         client
             .query_drop(format!(
@@ -63,8 +65,31 @@ pub async fn new_numbers_are_unique(lab: &Shards, router: &Router) {
     for shard in SHARDS {
         assert_eq!(lab.sql(shard, "SELECT * FROM kind").await, lab.sql("s0", "SELECT * FROM kind").await);
     }
+    client
+        .query_drop("UPDATE kind SET label = 'r' WHERE id = 1; INSERT INTO reply (uid) VALUES (0), (1), (2)")
+        .await
+        .unwrap();
+    assert_eq!(value::<u64>(&mut client, "SELECT COUNT(DISTINCT id) FROM reply WHERE id > 0").await, 22);
     client.query_drop("INSERT INTO token VALUES (UUID(), 77), (UUID(), 77), (UUID(), 77)").await.unwrap();
     assert_eq!(value::<u64>(&mut client, "SELECT COUNT(*) FROM token WHERE n = 77").await, 3);
+}
+
+pub async fn writes_find_rows_that_their_snapshot_lacks(router: &Router) {
+    let (mut early, mut other) = (router.connect().await, router.connect().await);
+    for (round, (insert, write)) in [
+        ("account VALUES ('dave', 0)", "UPDATE account SET n = 1 WHERE mail = 'DAVE'"),
+        ("account VALUES ('erin', 0)", "UPDATE account SET n = 1 WHERE mail = 'erin'"),
+        ("user (uid, n) VALUES (4501, 4501)", "UPDATE user SET n = 1 WHERE n = 4501 ORDER BY name LIMIT 1"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        early.query_drop("BEGIN; SELECT COUNT(*) FROM user").await.unwrap();
+        other.query_drop(format!("INSERT INTO {insert}")).await.unwrap();
+        early.query_drop(write).await.unwrap();
+        assert_eq!(early.affected_rows(), 1, "round {round}");
+    }
+    early.query_drop("COMMIT").await.unwrap();
 }
 
 /// They would wait if they went to `s1` too.

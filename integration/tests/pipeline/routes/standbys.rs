@@ -32,6 +32,7 @@ async fn read_and_promote(lab: &mut Shards, hold: impl AsyncFn(&Shards, bool)) {
     lab.servers[1].kill();
     assert_mentions(&error_of(&mut client, "UPDATE user SET n = 2 WHERE uid = 1").await.1, &["shard `s1`"]);
     lab.reshard("promote s1").await.success();
+    assert_mentions(&lab.reshard("promote s1").await.success(), &["without `s1`"]);
     assert_eq!(lab.map().await, ["s0", "s2"]);
     until("the router follows", async || client.query_drop("UPDATE user SET n = 424242 WHERE uid = 1").await.is_ok())
         .await;

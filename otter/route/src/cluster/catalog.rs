@@ -5,7 +5,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -53,8 +53,7 @@ pub struct Table {
     pub rule: Option<ShardKey>,
     /// The columns that tell a row's shard: its key, then any id that embeds that.
     pub locators: Vec<usize>,
-    /// The version of the map under which every shard's AUTO_INCREMENT counter was past the numbers in use, or 0.
-    pub levelled_in: AtomicU64,
+    clear_shards: Mutex<Vec<(u64, u32)>>,
     definition: Vec<u8>,
     checked_us: AtomicU64,
 }
@@ -85,6 +84,11 @@ pub enum Matching {
 impl Table {
     pub fn is_younger(&self, age: Duration, now_us: u64) -> bool {
         now_us < self.checked_us.load(Relaxed) + age.as_micros() as u64
+    }
+
+    /// By a map's version and an index: the shards whose next AUTO_INCREMENT numbers no other was found to have.
+    pub fn clear_shards(&self) -> MutexGuard<'_, Vec<(u64, u32)>> {
+        self.clear_shards.lock().expect("no holder panics")
     }
 
     pub fn column(&self, lower_name: &str) -> Option<usize> {
@@ -242,7 +246,7 @@ fn describe(
     let names = rule.iter().flat_map(|rule| [&rule.column].into_iter().chain(&rule.id_column));
     let locators = names.map(locator).collect::<Result<_>>()?;
     let (columns, has_transactions) = (table.columns.iter().map(column).collect(), !table.lacks_transactions());
-    let (levelled_in, checked_us) = Default::default();
+    let (clear_shards, checked_us) = Default::default();
     Ok(Table {
         name,
         columns,
@@ -250,7 +254,7 @@ fn describe(
         has_transactions,
         rule,
         locators,
-        levelled_in,
+        clear_shards,
         definition,
         checked_us,
     })

@@ -10,7 +10,10 @@ mod seat;
 mod standby;
 
 use std::{
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -27,7 +30,7 @@ use tokio::{
     time::timeout,
 };
 
-/// After this long, a router that has just started asks the shards for the map.
+/// After this long without a word from the broker, a router asks the shards for the map.
 const BROKER_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Cluster {
@@ -38,7 +41,8 @@ pub struct Cluster {
     pub catalog: Catalog,
     pub writes: Writes,
     /// Held by the one session that asks the shards for the map.
-    pub inquiry: Mutex<()>,
+    inquiry: Mutex<()>,
+    hears_broker: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -95,6 +99,7 @@ impl Cluster {
             catalog,
             writes,
             inquiry: Mutex::new(()),
+            hears_broker: AtomicBool::new(false),
         };
         let (began, mut retries) = (Instant::now(), Retries::default());
         loop {
@@ -117,8 +122,20 @@ impl Cluster {
         self.views.borrow().clone()
     }
 
+    /// Waits a moment for a newer one, for a statement that has been held so long.
+    pub async fn await_switch(&self, view: &Arc<View>, held: Duration) {
+        let pause = (held / 4).clamp(Duration::from_millis(5), Duration::from_millis(100));
+        // The shards have a list before all of them take writes by it, so the broker's word is better.
+        if timeout(pause, self.outdates(view)).await.is_err()
+            && (held > BROKER_WAIT || !self.hears_broker.load(Relaxed))
+            && let Ok(_inquiry) = self.inquiry.try_lock()
+        {
+            self.learn_from_shards().await;
+        }
+    }
+
     /// Returns once there is a newer one.
-    pub async fn outdates(&self, view: &Arc<View>) {
+    async fn outdates(&self, view: &Arc<View>) {
         let _ = self.views.subscribe().wait_for(|newest| newest.map != view.map).await;
     }
 
@@ -128,6 +145,7 @@ impl Cluster {
             (BrokerClient::new(&self.config, &self.name), Retries::default(), None);
         loop {
             let record = broker.cluster(revision).await;
+            self.hears_broker.store(record.is_ok(), Relaxed);
             revision = record.as_ref().ok().map(|record| record.revision);
             if let Err(fault) = record.and_then(|record| self.adopt(record)) {
                 let _ = retries.after(Fault::retry(fault.error, fault.fix)).await;
@@ -158,7 +176,7 @@ impl Cluster {
     ///
     /// A shard records a list when it releases keys and when it is granted some, and no grant comes before the last
     /// release. So a list is in force once all its shards have it, and either one of them is new or no old one lacks it.
-    pub async fn learn_from_shards(&self) -> bool {
+    async fn learn_from_shards(&self) -> bool {
         let old = self.view();
         let witnesses = old.seats.iter().chain(old.seats.iter().filter_map(|seat| seat.standby.as_ref()));
         let lists = join_all(witnesses.map(|seat| seat.recorded_list())).await;

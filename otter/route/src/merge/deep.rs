@@ -67,7 +67,7 @@ pub async fn find_start(
     let (mut start, links) = (Start::first_row(select), Vec::from_iter(select.parts.iter().map(|part| part.link)));
     // A quotient is sorted by fewer digits than it is compared by.
     let is_rounded =
-        |(ordering, kind): (&Ordering, &Kind)| kind.class == Class::Exact && ordering.expression.contains(&b'/');
+        |(ordering, kind): (&Ordering, &Kind)| kind.class == Class::Exact && select.is_quotient(&ordering.expression);
     if start.skip <= SHALLOW_ROWS_MAX
         || orderings.iter().zip(kinds).any(is_rounded)
         || !session.hold_snapshots(&links).await?

@@ -9,9 +9,9 @@ use super::{
     Page,
     decimal::Decimal,
     groups::Grouping,
-    kind::{Class, Kind, parse_floating},
+    kind::{Kind, parse_floating},
     select::{NO_LIMIT, Select},
-    slots::{Function, Piece, Value},
+    slots::{Piece, Value},
     sort::Sorter,
     totals::{CELLS_PER_SLOT, Layout, Seen},
 };
@@ -112,12 +112,7 @@ impl<'a> Finisher<'a> {
     /// Selects the number of each record that meets HAVING, and the text and the key of each formula.
     fn question(&self, records: &[Vec<u8>]) -> Result<Vec<u8>> {
         let (parts, mut rows) = (&self.grouping.parts, Vec::new());
-        // A sum that has more digits than it shows is computed with by all of them.
-        let is_wider = |slot: usize| {
-            parts.slots[slot].function == Function::Sum
-                && self.layouts[slot].kind.class == Class::Exact
-                && parts.slots[slot].argument.contains(&b'/')
-        };
+        let is_wider = |slot: usize| self.layouts[slot].is_wider;
         for (number, record) in records.iter().enumerate() {
             let (cells, mut row): (Vec<_>, _) = (cells(record).collect(), format!("SELECT {number} n").into_bytes());
             for (index, slot) in parts.slots.iter().enumerate().filter(|(_, slot)| slot.is_operand) {

@@ -146,7 +146,14 @@ impl<'a> Grouping<'a> {
                 String::from_utf8_lossy(&slot.expression),
             );
             let is_summable = |argument: &usize| matches!(kinds[*argument].class, Class::Exact | Class::Bits);
-            if slot.function == Function::Sum && !slot.distinct.iter().all(is_summable)
+            // A quotient is computed with by more digits than a shard sends.
+            let is_cut = kind.class == Class::Exact
+                && slot.is_operand
+                && (is_extreme || slot.function == Function::Any)
+                && kind.column.decimals > 0
+                && self.parts.select.is_quotient(&slot.expression);
+            if is_cut
+                || slot.function == Function::Sum && !slot.distinct.iter().all(is_summable)
                 || kind.class == Class::Labels && slot.may_be_number
             {
                 return Err(refuse(
@@ -154,9 +161,10 @@ impl<'a> Grouping<'a> {
                     "CAST that column to DECIMAL or CHAR",
                 ));
             }
-            // A sum of quotients has more digits than it shows.
-            let is_wider =
-                slot.function == Function::Sum && kind.class == Class::Exact && slot.argument.contains(&b'/');
+
+            let is_wider = slot.function == Function::Sum
+                && kind.class == Class::Exact
+                && self.parts.select.is_quotient(&slot.argument);
             let value = match () {
                 () if !slot.distinct.is_empty() => b"NULL".to_vec(),
                 () if is_wider => give(fill("CAST(? AS DECIMAL(65, 30))", &slot.expression)),
@@ -187,6 +195,7 @@ impl<'a> Grouping<'a> {
                 kind,
                 cells: [text, key, raw].map(|cell| outer.pick(cell)),
                 proof,
+                is_wider,
                 is_sorted: is_sorted(&slot.distinct),
             });
         }

@@ -8,7 +8,7 @@ use mysql_common::constants::{ColumnFlags, ColumnType};
 use crate::{
     failure::{Result, refuse},
     protocol::{Backend, Cell, Column},
-    sql::{fill, floating_literal, list, text, text_literal, write_bytes},
+    sql::{fill, floating_literal, is_real_date, list, text, text_literal, write_bytes},
 };
 
 /// Of a string that is NULL: its collation, the weight of a space, whether spaces at the end count, and whether a
@@ -187,12 +187,11 @@ impl Kind {
     /// A value as a literal, or `None` if a server might not read that as the same.
     pub fn literal(&self, key: Cell<'_>, raw: Cell<'_>) -> Option<Vec<u8>> {
         let Some((key, raw)) = key.zip(raw) else { return Some(b"NULL".to_vec()) };
-        let (mut bytes, is_real_date) =
-            (Vec::new(), !raw.starts_with(b"0000") && !raw.windows(3).take(8).any(|part| part == b"-00"));
+        let mut bytes = Vec::new();
         match self.class {
             Class::Exact | Class::Bits => Some(key.to_vec()),
             Class::Floating => Some(floating_literal(key)),
-            Class::Date | Class::Timestamp if is_real_date => Some(text!("'", raw, "'")),
+            Class::Date | Class::Timestamp if is_real_date(raw) => Some(text!("'", raw, "'")),
             Class::Time => Some(text!("TIME'", key, "'")),
             Class::Text | Class::Labels => Some(text_literal(&self.charset, &self.collation, raw)),
             Class::Bytes => {

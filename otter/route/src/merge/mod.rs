@@ -77,6 +77,10 @@ pub async fn select(
     let obstacle = match () {
         () if block.has_window(sql) || !block.other.is_empty() => Some("a window or a FETCH"),
         () if block.has_rollup(sql) => Some("ROLLUP"),
+        () if !block.limit.is_empty() && sql.has(block.lock.clone(), &["skip"]) => Some("SKIP LOCKED with a LIMIT"),
+        () if sql.own(block.span.clone()).any(|at| sql.is_subquery(at) && has_outer_aggregate(sql, at)) => {
+            Some("an outer aggregate in a subquery")
+        }
         () if ranks => Some("full-text relevance"),
         () if is_seeded || sql.has(sql.all(), &["rownum"]) => Some("a sequence of numbers"),
         () => None,
@@ -92,4 +96,19 @@ pub async fn select(
     session.last.new_found_rows =
         page.found.or(Some(select.offset - page.skip.min(select.offset) + session.client.rows_sent));
     Ok(Outcome::Rows)
+}
+
+/// An aggregate of only the outer query's columns groups that query.
+fn has_outer_aggregate(sql: &Sql, open: usize) -> bool {
+    let block = sql.block(sql.inside(open));
+    let is_own = |at: usize| {
+        sql.inside(open).any(|other| !sql.is(other + 1, ".") && sql.is_name(other) && sql.name(other) == sql.name(at))
+    };
+    let is_outer = |at: usize| {
+        let names = || sql.inside(at + 1).filter(|at| sql.is_reference(*at));
+        block.from.is_empty()
+            || block.filter.contains(&at)
+            || names().count() > 0 && names().all(|at| sql.is(at + 1, ".") && !is_own(at))
+    };
+    sql.is(open + 1, "select") && sql.own(sql.inside(open)).any(|at| sql.is_aggregate(at) && is_outer(at))
 }

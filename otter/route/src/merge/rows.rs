@@ -10,9 +10,10 @@ use super::{
 };
 use crate::{
     failure::{Result, refuse},
+    plan::Traits,
     protocol::cells,
     session::Session,
-    sql::{Sql, fill, list, quote, text},
+    sql::{fill, list, quote, text},
 };
 
 pub async fn select(session: &mut Session, select: &mut Select<'_>) -> Result<Page> {
@@ -33,7 +34,7 @@ pub async fn select(session: &mut Session, select: &mut Select<'_>) -> Result<Pa
             key = fill("ANY_VALUE(?)", &key);
         }
         let cell = picks.pick(key);
-        if select.has(&ordering.expression, is_random) {
+        if select.has(&ordering.expression, |sql| Traits::of(sql, sql.all(), "").is_ok_and(|traits| traits.is_random)) {
             if select.outputs.iter().any(|output| output.expression == ordering.expression) {
                 return Err(refuse("it sorts by a random value that it also selects", "sort by RAND() alone"));
             }
@@ -99,10 +100,6 @@ pub async fn select(session: &mut Session, select: &mut Select<'_>) -> Result<Pa
             .await?;
     }
     stream.close(session).await.map(|()| page)
-}
-
-fn is_random(sql: &Sql) -> bool {
-    sql.all().any(|at| sql.is_any(at, &["rand", "uuid", "uuid_short", "sysdate"]) && sql.is(at + 1, "("))
 }
 
 pub fn direction(ordering: &Ordering) -> &'static str {

@@ -5,7 +5,7 @@ use super::{
     kind::{self, Kind},
 };
 use crate::{
-    failure::{Code, Result, unreadable},
+    failure::{Code, Result, refuse, unreadable},
     protocol::Column,
     session::Session,
     sql::{Block, Edits, Kind as TokenKind, Span, Sql, list, quote, text},
@@ -232,6 +232,21 @@ impl<'a> Select<'a> {
         for at in sql.own(span.clone()) {
             aggregate_end = if sql.is_aggregate(at) { aggregate_end.max(sql.after(at + 1)) } else { aggregate_end };
             let name = if sql.is_reference(at) && sql.path_end(at) == at + 1 { sql.lower_name(at) } else { continue };
+            let is_shadowed = |output: &Output| {
+                output.name.as_ref() == Some(&name) && !self.is_same_column(&output.expression, sql.token(at))
+            };
+            if sql.dialect.mariadb
+                && clause == Clause::Order
+                && bare.len() > 1
+                && at >= aggregate_end
+                && is_column(&name)
+                && self.outputs.iter().any(is_shadowed)
+            {
+                return Err(refuse(
+                    format_args!("`{name}` in its ORDER BY is both a column and an alias"),
+                    "rename the alias",
+                ));
+            }
             let means_output = match clause {
                 Clause::Order if bare.len() == 1 => true,
                 Clause::Having if at >= aggregate_end => !is_grouped_column(&name),
@@ -268,6 +283,10 @@ impl<'a> Select<'a> {
     pub fn own_column(&self, expression: &[u8]) -> Option<usize> {
         let sql = Sql::of(expression, self.sql.dialect).ok().filter(|_| self.source.top.is_simple)?;
         self.source.anchor.table.column(&sql.lower_name(sql.column_path(sql.all())?.end - 1))
+    }
+
+    pub fn is_quotient(&self, expression: &[u8]) -> bool {
+        self.has(expression, |sql| !sql.shows_all_digits(sql.all()))
     }
 
     pub fn has(&self, expression: &[u8], test: impl Fn(&Sql) -> bool) -> bool {

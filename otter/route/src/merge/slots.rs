@@ -52,7 +52,7 @@ pub enum Value {
 }
 
 pub struct Slots<'a> {
-    select: &'a Select<'a>,
+    pub select: &'a Select<'a>,
     pub slots: Vec<Slot>,
     pub formulas: Vec<Formula>,
 }

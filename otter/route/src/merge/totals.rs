@@ -31,6 +31,8 @@ pub struct Layout {
     pub proof: Option<(usize, usize)>,
     /// The rows of a group come sorted by its DISTINCT arguments.
     pub is_sorted: bool,
+    /// It sums quotients, and has more digits than it shows.
+    pub is_wider: bool,
 }
 
 #[derive(Default)]
@@ -67,7 +69,7 @@ impl Seen {
 
 impl Total {
     pub fn add(&mut self, slot: &Slot, index: usize, layouts: &[Layout], row: &[Cell<'_>]) -> Result<()> {
-        let Layout { kind, cells, proof, is_sorted } = &layouts[index];
+        let Layout { kind, cells, proof, is_sorted, .. } = &layouts[index];
         let mut value = row[cells[1]];
         if !slot.distinct.is_empty() {
             let mut key = Vec::new();

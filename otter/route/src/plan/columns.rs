@@ -4,7 +4,7 @@ use super::{
     Anchor, Key, Planner, Top,
     sources::{Choice, Field, Relation, Source},
 };
-use crate::sql::{Block, Span};
+use crate::sql::{Block, Kind, Span};
 
 impl Planner<'_> {
     /// What the block whose scope is open gives to a query around it.
@@ -13,6 +13,9 @@ impl Planner<'_> {
         let mut fields = self.selected(block);
         let selected: Vec<_> = fields.iter().flatten().filter_map(|field| field.key).collect();
         let by_alias = |span: &Span| {
+            if span.len() == 1 && sql.kind(span.start) == Kind::Number {
+                return fields.as_ref()?.get((sql.count(span.clone())? as usize).checked_sub(1)?)?.key;
+            }
             let name = Some(sql.lower_name(span.start))
                 .filter(|_| span.len() == 1 && self.field(span.clone(), 0..scope.len()).is_none())?;
             fields.iter().flatten().find(|field| field.name == name)?.key
@@ -59,7 +62,8 @@ impl Planner<'_> {
         let (sql, mut fields) = (self.sql, Vec::new());
         for span in sql.split(block.items.clone()) {
             if !sql.is_star(&span) {
-                let item = sql.item(span)?;
+                // A plan serves statements with any literals, so it must not rest on an alias in quotes.
+                let item = sql.item(span).filter(|item| item.alias.is_none_or(|alias| sql.is_name(alias)))?;
                 let name = sql.item_name(&item).unwrap_or_default();
                 let field = self.field(item.expression, 0..self.scope().len()).and_then(|(_, field)| field);
                 let (key, read_key) = field.map_or((None, None), |field| (field.key, field.read_key));

@@ -132,8 +132,8 @@ struct Planner<'a> {
 
 type Planned<T> = Result<T, Unplanned>;
 
-const UNTIED: &str =
-    "its sharded tables are not all joined on their shard keys, or a subquery needs rows of several shards";
+const UNTIED: &str = "a row of it may need several shards, as its sharded tables are not joined on their shard keys, \
+                      or all are in a subquery or on the optional side of a join";
 
 impl Plan {
     pub fn new(sql: &Sql, names: &Names) -> Planned<Self> {

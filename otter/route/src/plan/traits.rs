@@ -20,6 +20,20 @@ const SESSION_FUNCTIONS: [&str; 9] = [
     "system_user",
 ];
 const LOCK_FUNCTIONS: [&str; 5] = ["get_lock", "release_lock", "release_all_locks", "is_free_lock", "is_used_lock"];
+const CLOCK_FUNCTIONS: [&str; 12] = [
+    "now",
+    "curdate",
+    "curtime",
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
+    "unix_timestamp",
+    "utc_date",
+    "utc_time",
+    "utc_timestamp",
+];
 const RANDOM_FUNCTIONS: [&str; 7] = ["rand", "uuid", "uuid_short", "sys_guid", "random_bytes", "sysdate", "uuid_v7"];
 
 #[derive(Default)]
@@ -32,6 +46,7 @@ pub struct Traits {
     pub uses_insert_id: bool,
     pub uses_named_locks: bool,
     pub is_random: bool,
+    pub reads_clock: bool,
     pub locks_rows: bool,
     pub counts_found_rows: bool,
 }
@@ -75,6 +90,7 @@ impl Traits {
                 return Err(refuse("files and sequences belong to one shard's server", "use that server directly"));
             }
             traits.locks_rows |= sql.is(at, "for") && sql.is_any(at + 1, &["update", "share"]) || sql.is(at, "lock");
+            traits.reads_clock |= sql.is_any(at, &CLOCK_FUNCTIONS);
             traits.counts_found_rows |= sql.is(at, "sql_calc_found_rows");
             if call.is_empty() {
                 continue;

@@ -1,13 +1,13 @@
-//! Places the rows of an INSERT, and sees that AUTO_INCREMENT numbers suit a cluster.
+//! Places the rows of an INSERT.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
+use std::collections::BTreeMap;
 
 use cdc_change::ColumnKind;
-use cdc_mysql::{Connection, quote};
 
 use super::{
     Session,
     locate::{Extent, Reach},
+    numbering::is_numbered,
     prepared::Bound,
     spread::Spread,
 };
@@ -16,27 +16,14 @@ use crate::{
     failure::{Code, Failure, Result, refuse},
     plan::{Insert, InsertRow, Located, Plan, Purpose, Write},
     protocol::{Done, Outcome},
-    sql::{Edits, Literal, Mode, Sql, has_mode, list, text},
+    sql::{Edits, Sql, list, text},
 };
 
-fn unplaced(table: &Table, why: &str) -> Failure {
+pub fn unplaced(table: &Table, why: &str) -> Failure {
     refuse(
         format_args!("{why}, so the shard of a new row of `{}` is unknown", table.name),
         "give its shard key as a plain value",
     )
-}
-
-/// `None` if only the server can tell.
-fn is_numbered(sql: &Sql, row: &InsertRow) -> Option<bool> {
-    let is_zero_kept = has_mode(&sql.dialect, Mode::NoAutoValueOnZero);
-    match row.automatic.clone().map(|value| sql.literal(value)) {
-        None | Some(Literal::Null) => Some(true),
-        Some(Literal::Integer(number)) => Some(number == 0 && !is_zero_kept),
-        Some(Literal::Text(digits)) => {
-            str::from_utf8(&digits).ok()?.parse::<i128>().ok().map(|number| number == 0 && !is_zero_kept)
-        }
-        Some(_) => None,
-    }
 }
 
 impl Session {
@@ -115,8 +102,8 @@ impl Session {
             .flat_map(|row| row.locators.iter().flatten())
             .filter(|value| !sql.is_constant((*value).clone()))
         {
-            if sql.own(value.clone()).any(|at| sql.is_subquery(at) || sql.is_reference(at) || sql.is(at, ":=")) {
-                return Err(unplaced(&insert.table, "its key depends on other rows or columns"));
+            if sql.own(value.clone()).any(|at| sql.is_subquery(at) || sql.is_reference(at) || sql.is_unsettled(at)) {
+                return Err(unplaced(&insert.table, "its key depends on other rows, columns or assignments"));
             }
             self.links[link].backend.run(text!("SET @otter_key = ", sql.copy(value.clone()))).await?;
             let literal = self.value_of(link, b"@otter_key").await?.literal;
@@ -202,6 +189,7 @@ impl Session {
         let numbered =
             insert.rows.iter().find(|row| is_numbered(sql, row) == Some(true)).filter(|_| self.may_number(sql, insert));
         let telling = numbered.or(insert.rows.last()).map(|row| row.span.clone());
+        self.stop_clock().await?;
         let mut spread = Spread::new(self);
         let work = async {
             let (mut total, mut duplicates) = (Done::NOTHING, 0);
@@ -237,70 +225,5 @@ impl Session {
             self.last.insert_id = done.insert_id;
         }
         Ok(Outcome::Done(done))
-    }
-
-    pub(super) fn may_number(&self, sql: &Sql, insert: &Insert) -> bool {
-        let has_counter = insert.table.columns.iter().any(|column| column.is_automatic);
-        has_counter && (insert.rows.is_empty() || insert.rows.iter().any(|row| is_numbered(sql, row) != Some(false)))
-    }
-
-    /// Returns whether the insert may generate a number on this link, and whether only the server will know if it has.
-    pub(super) async fn prepare_numbering(
-        &mut self,
-        sql: &Sql<'_>,
-        insert: &Insert,
-        link: usize,
-    ) -> Result<(bool, bool)> {
-        let (table, version) = (&insert.table, self.view.map.version);
-        let Some(column) = table.columns.iter().position(|column| column.is_automatic) else {
-            return Ok((false, false));
-        };
-        if !self.may_number(sql, insert) {
-            table.levelled_in.store(0, Relaxed);
-            return Ok((false, false));
-        }
-        let ((increment, offset), place) = (self.links[link].numbering(), self.links[link].seat.place);
-        match &table.rule {
-            Some(rule) if place.count > 1 && table.locators[0] == column && !insert.rows.is_empty() => {
-                let is_own = increment.is_multiple_of(place.count.into()) && place.holds(offset.into());
-                if !is_own || rule.divisor != 1 || rule.bits.is_some() || rule.local_ids {
-                    return Err(unplaced(table, "its shard would choose a key that it does not own"));
-                }
-            }
-            Some(rule)
-                if place.count > 1
-                    && !table.locators.contains(&column)
-                    && !rule.local_ids
-                    && table.has_transactions =>
-            {
-                if !self.links[link].numbers_by_itself() && table.levelled_in.load(Relaxed) != version {
-                    self.level_counters(table, column).await?;
-                    table.levelled_in.store(version, Relaxed);
-                }
-            }
-            _ => {}
-        }
-        Ok((true, insert.is_opaque || insert.rows.iter().any(|row| is_numbered(sql, row).is_none())))
-    }
-
-    /// Shards share no new numbers, but one whose counter is behind could hand out a number that an older row of another
-    /// has. An insert raises a counter even if it is rolled back, and unlike DDL it waits for no one.
-    async fn level_counters(&self, table: &Table, column: usize) -> Result<()> {
-        let (name, column, mut highest) = (quote(&table.name), quote(&table.columns[column].name), Vec::new());
-        for seat in &self.view.seats {
-            let sql = format!("SELECT IFNULL(MAX({column}), 0) FROM {}.{name}", quote(&seat.database));
-            highest.push(seat.ask(async |connection| connection.one::<i128>(&sql).await).await?);
-        }
-        let top = highest.iter().copied().max().unwrap_or_default();
-        for (seat, _) in self.view.seats.iter().zip(&highest).filter(|(_, own)| **own < top) {
-            let sql = format!(
-                "SET @otter_apply = 1, foreign_key_checks = 0, sql_mode = ''; BEGIN; \
-                 INSERT IGNORE INTO {}.{name} ({column}) VALUES ({top}); ROLLBACK; {}",
-                quote(&seat.database),
-                Connection::settings()
-            );
-            seat.ask(async |connection| connection.execute(&sql).await).await?;
-        }
-        Ok(())
     }
 }

@@ -16,7 +16,7 @@ use super::Session;
 use crate::{
     cluster::Seat,
     failure::{Code, Failure, Result},
-    protocol::Backend,
+    protocol::{Answer, Backend},
 };
 
 const POOLED_MAX: usize = 16;
@@ -42,6 +42,8 @@ pub struct LinkState {
     pub insert_id: u64,
     /// The server's id for each of the client's prepared statements.
     pub statements: HashMap<u32, u32>,
+    /// Its clock stands still.
+    pub is_timed: bool,
     pub is_joined: bool,
     pub has_written: bool,
     /// It holds named locks or temporary tables.
@@ -59,15 +61,16 @@ impl Pool {
         std::iter::from_fn(|| links.pop()).find_map(|(mut link, _)| link.serves(seat).then_some(link))
     }
 
-    /// Returns it if there is no room.
-    fn put(&self, link: Link, counts_found_rows: bool) -> Option<Link> {
-        let mut pool = self.0.borrow_mut();
-        let links = pool.entry((link.seat.shard.clone(), counts_found_rows)).or_default();
-        if links.len() == POOLED_MAX {
-            return Some(link);
+    async fn give_back(&self, mut link: Link, counts_found_rows: bool) {
+        link.state = LinkState::default();
+        if link.backend.command(Command::COM_RESET_CONNECTION, &[]).await.is_err() {
+            return;
         }
-        links.push((link, Instant::now()));
-        None
+        let key = (link.seat.shard.clone(), counts_found_rows);
+        if self.0.borrow().get(&key).is_some_and(|links| links.len() == POOLED_MAX) {
+            return link.backend.quit().await;
+        }
+        self.0.borrow_mut().entry(key).or_default().push((link, Instant::now()));
     }
 
     pub async fn sweep(&self) {
@@ -185,6 +188,10 @@ impl Session {
         {
             Box::pin(link.bring_up_to_date(&self.settings)).await?;
         }
+        if let Some(time) = self.last.time.as_ref().filter(|_| !link.state.is_timed) {
+            Box::pin(link.backend.run(format!("SET timestamp = {time}"))).await?;
+            link.state.is_timed = true;
+        }
         Ok(index)
     }
 
@@ -254,6 +261,39 @@ impl Session {
         Ok(links)
     }
 
+    /// Gives every shard one time for the rest of the statement.
+    pub(super) async fn stop_clock(&mut self) -> Result<()> {
+        if self.last.time.is_none() && !self.settings.has("timestamp") {
+            let link = self.any_link().await?;
+            self.last.time = self.links[link].backend.query("SELECT @@timestamp LIMIT 1").await?.parse(0);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn start_clock(&mut self) {
+        self.last.time = None;
+        for link in &mut self.links {
+            if std::mem::take(&mut link.state.is_timed)
+                && let Err(failure) = link.backend.run("SET timestamp = DEFAULT").await
+            {
+                link.backend.lose(failure);
+            }
+        }
+    }
+
+    /// Asks on a connection of its own, which sees what is committed now, whatever the transaction's snapshot.
+    pub(super) async fn ask_afresh(&self, shard: usize, question: &[u8]) -> Result<Answer> {
+        let (seat, pool) = (&self.view.seats[shard], &self.worker.pool);
+        let mut link = match pool.take(seat, false) {
+            Some(link) => link,
+            None => Link::open(seat, false).await?,
+        };
+        link.bring_up_to_date(&self.settings).await?;
+        let answer = link.backend.query(question).await?;
+        pool.give_back(link, false).await;
+        Ok(answer)
+    }
+
     /// After a failure, other shards may still be answering.
     pub(super) async fn drain_links(&mut self) {
         for link in &mut self.links {
@@ -264,13 +304,11 @@ impl Session {
     pub(super) async fn release_links(&mut self) {
         // A KILL that is on its way must not hit the connection's next client.
         let is_safe = self.presence.clear_threads();
-        for mut link in std::mem::take(&mut self.links) {
-            link.state = LinkState::default();
-            if link.backend.command(Command::COM_RESET_CONNECTION, &[]).await.is_ok() {
-                let left = if is_safe { self.worker.pool.put(link, self.counts_found_rows()) } else { Some(link) };
-                if let Some(link) = left {
-                    link.backend.quit().await;
-                }
+        for link in std::mem::take(&mut self.links) {
+            if is_safe {
+                self.worker.pool.give_back(link, self.counts_found_rows()).await
+            } else {
+                link.backend.quit().await
             }
         }
     }

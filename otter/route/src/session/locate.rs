@@ -169,7 +169,10 @@ impl Session {
             return Ok(homes);
         }
         let everywhere: Vec<_> = (0..self.view.seats.len()).map(|shard| (shard, pin.values.clone())).collect();
-        self.shards_with(sql, &pin.table, &everywhere).await
+        let found = self.shards_with(sql, &pin.table, &everywhere).await?;
+        // That is where a row would be put, and so where its absence is locked.
+        let needs_homes = found.is_empty() || homes.len() > 1 && self.is_in_transaction();
+        Ok(if needs_homes { [found, homes].concat() } else { found })
     }
 
     /// Those of the shards that own a row with one of the values that are given for them.
@@ -202,6 +205,13 @@ impl Session {
         }
         for (link, shard) in links.iter().zip(shards) {
             found.extend((!self.links[*link].backend.answer().await?.rows.is_empty()).then_some(shard));
+        }
+        // A write also finds rows that are newer than its transaction's snapshot. A locking read would show them too,
+        // but two transactions could then wait for each other on different shards.
+        for (shard, question) in questions.iter().filter(|_| self.is_in_transaction() && !self.locks_tables) {
+            if !found.contains(shard) && !self.ask_afresh(*shard, question).await?.rows.is_empty() {
+                found.push(*shard);
+            }
         }
         Ok(found)
     }

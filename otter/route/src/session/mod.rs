@@ -9,6 +9,7 @@ mod describe;
 mod insert;
 mod links;
 mod locate;
+mod numbering;
 mod prepared;
 mod presence;
 mod read;

@@ -35,6 +35,8 @@ struct Template {
     text: Vec<u8>,
     /// The bytes of each `?`.
     marks: Vec<Range<usize>>,
+    /// Those that stand by themselves in an ORDER BY, where MySQL 8 takes a literal for a column's number and no parameter.
+    sort_keys: Vec<usize>,
 }
 
 /// An execution that a shard can take as it is.
@@ -46,17 +48,22 @@ pub struct Bound {
 
 impl Template {
     fn new(sql: &Sql) -> Self {
-        Self {
-            text: sql.bytes.to_vec(),
-            marks: sql.all().filter(|at| sql.is(*at, "?")).map(|at| sql.place(at)).collect(),
-        }
+        let marks: Vec<_> = sql.all().filter(|at| sql.is(*at, "?")).collect();
+        let has_numbers = sql.dialect.mariadb || sql.dialect.server_version < 80000;
+        let keys = sql.split(if has_numbers || marks.is_empty() { 0..0 } else { sql.block(sql.all()).order });
+        let alone = keys.iter().filter(|key| key.len() == 1 || sql.is_any(key.start + 1, &["asc", "desc"]));
+        let sort_keys = alone.filter_map(|key| marks.binary_search(&key.start).ok()).collect();
+        Self { text: sql.bytes.to_vec(), marks: marks.iter().map(|at| sql.place(*at)).collect(), sort_keys }
     }
 
     /// Appends the text before a value and that value, or without one the text after the last.
     fn fill(&self, index: usize, value: Option<&[u8]>, text: &mut Vec<u8>) {
         let start = index.checked_sub(1).map_or(0, |before| self.marks[before].end);
         text.extend_from_slice(&self.text[start..self.marks.get(index).map_or(self.text.len(), |mark| mark.start)]);
-        [&b" "[..], value.unwrap_or_default(), b" "].iter().for_each(|part| text.extend_from_slice(part));
+        let (before, after) = if self.sort_keys.contains(&index) { (" COALESCE(", ") ") } else { (" ", " ") };
+        [before.as_bytes(), value.unwrap_or_default(), after.as_bytes()]
+            .iter()
+            .for_each(|part| text.extend_from_slice(part));
     }
 }
 

@@ -220,6 +220,9 @@ impl Session {
     }
 
     async fn read_several(&mut self, sql: &Sql<'_>, plan: &Plan, reach: &Reach<'_>) -> Result<Outcome> {
+        if plan.traits.reads_clock {
+            self.stop_clock().await?;
+        }
         if !plan.traits.assigned.is_empty() && plan.scatter.is_ok() {
             return Err(refuse("it sets variables from rows of several shards", "write `SET @name = (SELECT …)`"));
         }

@@ -3,7 +3,8 @@
 //! DDL cannot be rolled back. If it fails on a later shard, the error says where it has run. Run again, it passes over
 //! the shards that already have the change, so that is how a client completes it.
 
-use cdc_change::ColumnKind;
+use cdc_change::{ColumnKind, TableName};
+use cdc_mysql::{Connection, quote_table};
 
 use super::{
     Session,
@@ -14,7 +15,7 @@ use crate::{
     failure::{Code, Failure, Result, refuse},
     plan::Traits,
     protocol::{Answer, Done, Outcome},
-    sql::Sql,
+    sql::{Kind, Sql},
 };
 
 const PROGRAMS: [&str; 4] = ["view", "trigger", "procedure", "function"];
@@ -56,9 +57,12 @@ impl Session {
         let start = (object + 1..).find(|at| !sql.is_any(*at, &["if", "not", "exists"])).unwrap_or(object);
         let name = sql.table_name(sql.path_end(start) - 1);
         let is_database = sql.is_any(object, &["database", "schema"]) && !sql.is(0, "drop");
+        let reaches_out = |at: usize| {
+            sql.is_any(at, &["directory", "connection"]) && (sql.is(at + 1, "=") || sql.kind(at + 1) == Kind::Text)
+        };
         let is_program = sql.is_any(object, &PROGRAMS) && self.is_owner();
         if !is_table && !is_database && !is_program && !sql.is(object, "index")
-            || !self.is_owner() && sql.has(sql.all(), &["directory", "connection"])
+            || !self.is_owner() && sql.all().any(reaches_out)
         {
             return Err(not_served(sql));
         }
@@ -72,6 +76,20 @@ impl Session {
             && (sql.has(0..object, &["temporary"]) || self.temporary_tables.contains(&name) && !sql.is(0, "create"))
         {
             return self.change_temporary(sql, start, name).await;
+        }
+        let body = sql
+            .find(object..sql.len(), &["row"])
+            .filter(|_| sql.is(0, "create") && sql.is(object, "trigger"))
+            .map_or(0..0, |at| at..sql.len());
+        let is_listed = |at: usize| {
+            sql.is_name(at)
+                && !sql.follows(at.saturating_sub(1), &["new", "old"])
+                && !sql.is(at + 1, ".")
+                && self.router().cluster.settings.layout.spread(&sql.table_name(at)).is_some()
+        };
+        if body.into_iter().any(is_listed) {
+            let fix = "if it keeps to rows with the same shard key, create it on the shards directly";
+            return Err(refuse("the trigger would use a table of the cluster on its own row's shard", fix));
         }
         self.check_may_write()?;
         if self.view.is_moving {
@@ -149,14 +167,24 @@ impl Session {
         let misplaces = |what: &str| {
             refuse(format_args!("{what}, so rows would be on the wrong shards"), "copy them to a new table")
         };
-        let check_rename =
-            |old: &str, new: &str| match cluster.settings.layout.spread(old).zip(cluster.settings.layout.spread(new)) {
-                Some((old, new)) if old != new => Err(misplaces("the new name has another shard key")),
-                _ => Ok(()),
-            };
         if sql.is(0, "rename") {
-            let pair = |span: crate::sql::Span| check_rename(&last(span.start), &sql.table_name(span.end - 1));
-            return sql.split(start..sql.len()).into_iter().try_for_each(pair);
+            // Each new name, with the name that its table had before the statement.
+            let mut origins = std::collections::BTreeMap::new();
+            for span in sql.split(start..sql.len()) {
+                let origin = origins.remove(&last(span.start)).unwrap_or_else(|| last(span.start));
+                origins.insert(sql.table_name(span.end - 1), origin);
+            }
+            for (new, old) in &origins {
+                self.check_rename(old, new).await?;
+            }
+            return Ok(());
+        }
+        if let Some(at) = sql
+            .split(sql.path_end(start)..sql.len())
+            .into_iter()
+            .find(|span| sql.is(span.start, "rename") && !sql.is_any(span.start + 1, &["column", "index", "key"]))
+        {
+            self.check_rename(name, &sql.table_name(at.end - 1)).await?;
         }
         let table = cluster.catalog.table(&self.view, name, std::time::Duration::ZERO).await.ok().flatten();
         let Some(table) = table.filter(|_| sql.is(0, "alter") && self.view.seats.len() > 1) else { return Ok(()) };
@@ -170,9 +198,7 @@ impl Session {
             let (verb, is_column) = (span.start, sql.is(span.start + 1, "column"));
             let at = (verb + 1..).find(|at| !sql.is_any(*at, &["column", "if", "exists", "to", "as"])).unwrap_or(verb);
             let recodes = |column: &usize| matches!(table.columns[*column].kind, ColumnKind::Text { .. });
-            if sql.is(verb, "rename") && !sql.is_any(verb + 1, &["column", "index", "key"]) {
-                check_rename(name, &last(at))?;
-            } else if sql.is(verb, "convert") && table.locators.iter().any(recodes) {
+            if sql.is(verb, "convert") && table.locators.iter().any(recodes) {
                 return Err(misplaces("it may change the bytes of the shard key"));
             } else if let Some(column) = key(at)
                 .filter(|_| sql.is_any(verb, &["drop", "modify", "change"]) || sql.is(verb, "rename") && is_column)
@@ -197,6 +223,27 @@ impl Session {
                         "it drops, renames or converts the shard key (of a string, name its present COLLATE)",
                     ));
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// An empty table may take any name.
+    async fn check_rename(&self, old: &str, new: &str) -> Result<()> {
+        let layout = &self.router().cluster.settings.layout;
+        for seat in
+            self.view.seats.iter().filter(|_| layout.spread(new).is_some_and(|new| layout.spread(old) != Some(new)))
+        {
+            let name = TableName::new(&seat.database, old);
+            let has_rows = async |connection: &mut Connection| {
+                let sql = format!("SELECT 1 FROM {} LIMIT 1", quote_table(&name));
+                Ok(connection.create_table_sql(&name).await?.is_some() && connection.first::<u8>(sql).await?.is_some())
+            };
+            if seat.ask(has_rows).await? {
+                let reason = format!(
+                    "`{old}` is not listed with the shard key of `{new}`, so rows could be on the wrong shards"
+                );
+                return Err(refuse(reason, "give both names one rule in the cluster's `tables`"));
             }
         }
         Ok(())

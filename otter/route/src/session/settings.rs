@@ -119,9 +119,8 @@ impl Settings {
             .map(|(number, _, statement)| (*number, &statement[..]))
     }
 
-    /// The number from which a replay sets this variable again.
-    pub(super) fn before(&self, name: &str) -> Option<u64> {
-        self.log.iter().find(|(_, other, _)| other == name).map(|(number, ..)| number - 1)
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.log.iter().any(|(_, other, _)| other == name)
     }
 
     fn record(&mut self, name: String, statement: Vec<u8>) {

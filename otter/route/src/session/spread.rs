@@ -120,43 +120,37 @@ impl Session {
         }
         self.will_write(None);
         let is_numbered = write.insert.as_ref().is_some_and(|insert| self.may_number(sql, insert));
-        let mut spread = Spread::new(self);
+        self.stop_clock().await?;
+        let (mut spread, mut forced) = (Spread::new(self), Vec::new());
         let work = async {
             let first = self.enter(&mut spread, 0).await?;
-            let time = self.links[first]
-                .backend
-                .query("SELECT @@timestamp LIMIT 1")
-                .await?
-                .parse::<String>(0)
-                .unwrap_or_default();
-            let (mut likeness, mut result) = (format!("SET timestamp = {time}"), None);
-            for shard in 0..self.view.seats.len() {
-                let link = if shard == 0 { first } else { self.enter(&mut spread, shard).await? };
-                self.links[link].backend.run(&likeness).await?;
-                let done = self.write_part(&mut spread, link, sql.bytes, plan).await?;
-                if shard == 0 && is_numbered && done.insert_id > 0 {
-                    let ((increment, offset), id) = (self.links[link].numbering(), done.insert_id);
-                    likeness += &format!(
-                        ", auto_increment_increment = {increment}, auto_increment_offset = {offset}, insert_id = {id}"
+            self.give_insert_id(first).await?;
+            let done = self.write_part(&mut spread, first, sql.bytes, plan).await?;
+            let ((increment, offset), id) = (self.links[first].numbering(), done.insert_id);
+            for shard in 1..self.view.seats.len() {
+                let link = self.enter(&mut spread, shard).await?;
+                let forces = is_numbered && id > 0;
+                if forces {
+                    forced.push(link);
+                    self.links[link].state.numbering = Some((increment, offset));
+                    let sql = format!(
+                        "SET auto_increment_increment = {increment}, auto_increment_offset = {offset}, insert_id = {id}"
                     );
+                    self.links[link].backend.run(sql).await?;
                 }
-                result.get_or_insert(done);
+                if self.write_part(&mut spread, link, sql.bytes, plan).await?.insert_id != id && forces {
+                    return Err(refuse("the shards' copies of that table differ", "make them equal"));
+                }
+                forced.clear();
             }
-            Ok(result.unwrap_or(Done::NOTHING))
+            self.take_insert_id(first).await.map(|()| done)
         };
         let outcome = work.await;
-        for (_, link, _) in &spread.parts {
-            let link = &mut self.links[*link];
-            if let Err(failure) = link.backend.run("SET timestamp = DEFAULT, insert_id = 0").await {
-                link.backend.lose(failure);
-            }
-            link.state.numbering = Some((0, 0));
-            link.state.synced = self.settings.before("timestamp").unwrap_or(link.state.synced);
+        let outcome = self.conclude(spread, outcome).await;
+        // No statement takes back a number that was not used, and the next insert would get it.
+        for link in forced {
+            self.links[link].backend.lose("it was left with a number of another table");
         }
-        let done = self.conclude(spread, outcome).await?;
-        if is_numbered && done.insert_id > 0 {
-            self.last.insert_id = done.insert_id;
-        }
-        Ok(Outcome::Done(done))
+        outcome.map(Outcome::Done)
     }
 }

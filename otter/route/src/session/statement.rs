@@ -6,7 +6,6 @@ use std::{
 };
 
 use mysql_common::constants::StatusFlags;
-use tokio::time::timeout;
 
 use super::{Session, prepared::Bound};
 use crate::{
@@ -17,8 +16,6 @@ use crate::{
 
 const REWRITES_MAX: usize = 64;
 const HOLD_MAX: Duration = Duration::from_secs(30);
-/// By then the broker would have told of a switch.
-const ASK_SHARDS_AFTER: Duration = Duration::from_millis(200);
 /// Of syntax, and of unknown tables and columns.
 const OWN_ERRORS: [u16; 3] = [1064, 1146, 1054];
 
@@ -35,6 +32,8 @@ pub struct Last {
     /// Of the statement that is running.
     pub new_warnings: Warnings,
     pub new_found_rows: Option<u64>,
+    /// Its time, if it has stopped the clock.
+    pub time: Option<String>,
     /// It only shows the warnings.
     pub keeps_warnings: bool,
 }
@@ -184,13 +183,7 @@ impl Session {
             let message = format!("otter route: no shard takes this key; see `otter reshard status {}`", cluster.name);
             return Err(Code::LOCK_WAIT_TIMEOUT.failure(message));
         }
-        let pause = (held / 4).clamp(Duration::from_millis(5), Duration::from_millis(100));
-        if timeout(pause, cluster.outdates(&self.view)).await.is_err()
-            && held > ASK_SHARDS_AFTER
-            && let Ok(_inquiry) = cluster.inquiry.try_lock()
-        {
-            cluster.learn_from_shards().await;
-        }
+        cluster.await_switch(&self.view, held).await;
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use crate::{
     failure::{Code, Result, refuse},
     plan::Plan,
     protocol::{Capture, Column, Outcome},
-    sql::{Edits, Query, Sql, Term, fill, floating_literal, list, quote, text, write_bytes, write_text},
+    sql::{Edits, Query, Sql, Term, fill, floating_literal, is_real_date, list, quote, text, write_bytes, write_text},
 };
 
 const UNION_NAME: &str = "otter_union";
@@ -15,11 +15,19 @@ const STEPS_MAX: usize = 32;
 /// A server reads a long union slowly.
 const UNION_ROWS_MAX: usize = 2000;
 
+/// What a subquery stands for.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Table,
+    List,
+    Value,
+}
+
 impl Session {
     pub(super) async fn read_in_steps(&mut self, sql: &Sql<'_>, plan: &Plan) -> Result<Outcome> {
         let query = sql.query(sql.all())?;
         if query.terms.len() > 1 || matches!(query.terms[0], Term::Nested(..)) {
-            return self.read_union(sql, &query).await;
+            return self.read_union(sql, plan, &query).await;
         }
         let obstacle =
             || refuse(plan.scatter.as_ref().err().unwrap_or(&"it needs rows of several shards"), "give the shard key");
@@ -29,7 +37,7 @@ impl Session {
         let mut subqueries = plan.standalone.clone();
         subqueries.sort_by_key(|open| is_table(sql, &query, *open));
         for open in subqueries {
-            match self.with_result_of(sql, &query, open).await {
+            match self.with_result_of(sql, plan, &query, open).await {
                 // It uses columns of the query around it.
                 Err(failure) if failure.is(Code::UNKNOWN_COLUMN) => self.drain_links().await,
                 text => return self.run_instead(&text?).await,
@@ -39,7 +47,7 @@ impl Session {
     }
 
     /// If its terms cannot be dealt out to the shards together, each is answered by itself.
-    async fn read_union(&mut self, sql: &Sql<'_>, query: &Query) -> Result<Outcome> {
+    async fn read_union(&mut self, sql: &Sql<'_>, plan: &Plan, query: &Query) -> Result<Outcome> {
         if let Some(text) = as_derived_table(sql, query)
             && self.plan(&Sql::of(&text, sql.dialect)?).await?.scatter.is_ok()
         {
@@ -54,7 +62,7 @@ impl Session {
                 Term::Block(block) => block.span.start..block.span.end.min(end),
                 Term::Nested(inside, _) => inside.clone(),
             };
-            let rows = self.rows_of(sql, &sql.copy(span.clone()), false).await?;
+            let rows = self.rows_of(sql, plan, &sql.copy(span.clone()), Form::Table).await?;
             edits.replace(span, text!("SELECT * FROM (", rows, ") ", UNION_NAME));
         }
         self.run_instead(&sql.edited(sql.all(), &edits)).await
@@ -72,7 +80,7 @@ impl Session {
     }
 
     /// The statement with a subquery's rows in the place of that.
-    async fn with_result_of(&mut self, sql: &Sql<'_>, query: &Query, open: usize) -> Result<Vec<u8>> {
+    async fn with_result_of(&mut self, sql: &Sql<'_>, plan: &Plan, query: &Query, open: usize) -> Result<Vec<u8>> {
         let (inside, mut edits) = (sql.inside(open), Edits::default());
         let text = sql.copy(inside.clone());
         if let [Term::Block(block)] = &query.terms[..]
@@ -92,16 +100,48 @@ impl Session {
             edits.replace(inside, format!("SELECT 1 FROM DUAL WHERE {count}"));
             return Ok(edited(sql, edits));
         }
-        edits.replace(inside, self.rows_of(sql, &text, sql.follows(open, &["in"])).await?);
+        let (block, is_derived) = (sql.block(inside.clone()), is_table(sql, query, open));
+        let call = sql.item(block.items.clone()).map_or(0..0, |item| item.expression);
+        if !is_derived
+            && sql.is(call.start, "avg")
+            && sql.after(call.start + 1) == call.end
+            && sql.split(block.items.clone()).len() == 1
+            && block.group.is_empty()
+            && block.filter.end == inside.end
+            && sql.shows_all_digits(call.start + 1..call.end)
+        {
+            // Divided again, it has all the digits that a server would go on with.
+            let mut parts = Edits::default();
+            parts.replace(block.items, fill("SUM? AS s, COUNT? AS c", &sql.copy(call.start + 1..call.end)));
+            let rows = self.rows_of(sql, plan, &sql.edited(inside.clone(), &parts), Form::Table).await?;
+            edits.replace(inside, text!("SELECT s / c FROM (", rows, ") ", UNION_NAME));
+            return Ok(edited(sql, edits));
+        }
+        let form = match () {
+            () if is_derived => Form::Table,
+            () if sql.follows(open, &["in"]) => Form::List,
+            () => Form::Value,
+        };
+        edits.replace(inside, self.rows_of(sql, plan, &text, form).await?);
         Ok(edited(sql, edits))
     }
 
     /// A query's result as a query without tables, or as the entries of an IN list.
-    async fn rows_of(&mut self, sql: &Sql<'_>, text: &[u8], is_list: bool) -> Result<Vec<u8>> {
-        let answer = self.capture(text, false).await?.answer;
+    async fn rows_of(&mut self, sql: &Sql<'_>, plan: &Plan, text: &[u8], form: Form) -> Result<Vec<u8>> {
+        let (answer, inner) = (self.capture(text, false).await?.answer, Sql::of(text, sql.dialect)?);
+        let has_fractions = answer.columns.iter().any(|column| column.is_decimal() && column.decimals > 0);
+        if form != Form::Table && has_fractions && !inner.shows_all_digits(inner.block(inner.all()).items) {
+            return Err(refuse("a subquery's quotient from several shards would lose digits", "ROUND it"));
+        }
         let mut forms = Vec::new();
         for column in &answer.columns {
-            forms.push(if column.is_string() { self.string_form(text, column).await? } else { "?".to_owned() });
+            forms.push(match () {
+                () if column.is_string() => self.string_form(sql, plan, text, column).await?,
+                () if form == Form::List => "?".to_owned(),
+                () if column.is_decimal() => format!("CAST(? AS DECIMAL(65, {}))", column.decimals.min(30)),
+                () if column.is_integer() && column.is_unsigned() => "CAST(? AS UNSIGNED)".to_owned(),
+                () => "?".to_owned(),
+            });
         }
         let literals = |row: &Vec<Option<Vec<u8>>>| {
             let literal = |((cell, column), form): ((&Option<Vec<u8>>, &Column), &String)| {
@@ -115,7 +155,7 @@ impl Session {
         };
         Ok(match &rows[..] {
             [] => text!("SELECT ", named(&vec![b"NULL".to_vec(); forms.len()]), " FROM DUAL WHERE FALSE"),
-            _ if is_list => list(rows.iter().map(|row| text!("(", list(row, ", "), ")")), ", "),
+            _ if form == Form::List => list(rows.iter().map(|row| text!("(", list(row, ", "), ")")), ", "),
             _ if rows.len() > UNION_ROWS_MAX => return Err(Capture::too_large()),
             [first, rest @ ..] => text!(
                 "SELECT ",
@@ -125,16 +165,38 @@ impl Session {
         })
     }
 
-    /// What gives a literal the collation of a subquery's column.
-    async fn string_form(&mut self, subquery: &[u8], column: &Column) -> Result<String> {
+    /// What gives a literal the collation of a subquery's column. COLLATE would overrule that of any other column.
+    async fn string_form(&mut self, sql: &Sql<'_>, plan: &Plan, subquery: &[u8], column: &Column) -> Result<String> {
         let link = self.any_link().await?;
         let from = text!(" FROM (SELECT 1) o LEFT JOIN (SELECT * FROM (", subquery, ") i LIMIT 0) d ON TRUE LIMIT 1");
-        let answer = self.links[link]
-            .backend
-            .query(text!(fill("SELECT CHARSET(d.?), COLLATION(d.?)", &quote(&column.name)), from))
-            .await?;
-        let [charset, collation] = [0, 1].map(|cell| answer.parse::<String>(cell).unwrap_or_default());
-        Ok(if charset == "binary" { String::new() } else { format!("CONVERT(? USING {charset}) COLLATE {collation}") })
+        let (backend, items) = (
+            &mut self.links[link].backend,
+            fill("SELECT CHARSET(d.?), COLLATION(d.?), COERCIBILITY(d.?)", &quote(&column.name)),
+        );
+        let answer = backend.query(text!(items, from)).await?;
+        let [charset, collation, coercibility] = [0, 1, 2].map(|cell| answer.parse::<String>(cell).unwrap_or_default());
+        let default =
+            backend.query(format!("SELECT COLLATION(CONVERT('' USING {charset})) LIMIT 1")).await?.parse::<String>(0);
+        let names: Vec<_> = sql.all().filter(|at| sql.is_name(*at)).map(|at| sql.lower_name(at)).collect();
+        let mut columns =
+            plan.tables.iter().flat_map(|table| &table.columns).filter(|other| names.contains(&other.lower_name));
+        let is_mixed = columns.any(|other| !other.collation.is_empty() && other.collation != collation)
+            || names.iter().any(|name| name == "collate");
+        // MariaDB's JSON is such text, and its functions would take the literal for a string.
+        let may_be_json =
+            sql.dialect.mariadb && collation.ends_with("_bin") && names.iter().any(|name| name.starts_with("json_"));
+        match () {
+            () if charset == "binary" => Ok(String::new()),
+            () if coercibility.as_str() > "3" => Ok("?".to_owned()),
+            () if default.as_ref() == Some(&collation) && coercibility == "2" && !may_be_json => {
+                Ok(format!("CONVERT(? USING {charset})"))
+            }
+            () if !is_mixed && !may_be_json => Ok(format!("CONVERT(? USING {charset}) COLLATE {collation}")),
+            () => Err(refuse(
+                format_args!("text in {collation} from several shards would be compared by other rules"),
+                "ask for it first",
+            )),
+        }
     }
 }
 
@@ -146,17 +208,17 @@ fn is_table(sql: &Sql, query: &Query, open: usize) -> bool {
 /// `form` is empty for bytes.
 fn literal(sql: &Sql, cell: Option<&[u8]>, column: &Column, form: &str) -> Result<Vec<u8>> {
     let Some(value) = cell else { return Ok(b"NULL".to_vec()) };
-    let is_real_date = || !value.starts_with(b"0000") && !value.windows(3).take(8).any(|part| part == b"-00");
+
     let is_special =
         column.flags.intersects(ColumnFlags::ENUM_FLAG | ColumnFlags::SET_FLAG | ColumnFlags::UNSIGNED_FLAG);
     let is_intact = sql.dialect.charset == cdc_change::Charset::Utf8mb4 && str::from_utf8(value).is_ok()
         || value.is_ascii() && !value.contains(&b'?');
     let mut literal = Vec::new();
     match column.kind {
-        _ if column.is_integer() || column.is_decimal() => literal.extend(value),
+        _ if column.is_integer() || column.is_decimal() => literal = fill(form, value),
         _ if column.is_floating() && !column.is_rounded_in_text() => literal = floating_literal(value),
-        ColumnType::MYSQL_TYPE_DATE if is_real_date() => literal = text!("DATE'", value, "'"),
-        ColumnType::MYSQL_TYPE_DATETIME | ColumnType::MYSQL_TYPE_TIMESTAMP if is_real_date() => {
+        ColumnType::MYSQL_TYPE_DATE if is_real_date(value) => literal = text!("DATE'", value, "'"),
+        ColumnType::MYSQL_TYPE_DATETIME | ColumnType::MYSQL_TYPE_TIMESTAMP if is_real_date(value) => {
             literal = text!("TIMESTAMP'", value, "'")
         }
         ColumnType::MYSQL_TYPE_TIME => literal = text!("TIME'", value, "'"),

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use cdc_shard::Shard;
+
 use super::{
     Session,
     statement::{DONE, not_served},
@@ -25,8 +27,8 @@ pub struct Transaction {
     opening: Option<Vec<u8>>,
     /// Each SET TRANSACTION that holds for it alone.
     pub characteristics: Vec<Vec<u8>>,
-    /// Each with its statement.
-    savepoints: Vec<(String, Vec<u8>)>,
+    /// Each with its statement, and the shards that had been written to.
+    savepoints: Vec<(String, Vec<u8>, Vec<Shard>)>,
     /// The one under which it first used a shard.
     view: Option<Arc<View>>,
     written_keys: Vec<i128>,
@@ -63,7 +65,7 @@ impl Session {
             }
         }
         if !link.state.is_joined {
-            let savepoints = transaction.savepoints.iter().map(|(_, statement)| statement);
+            let savepoints = transaction.savepoints.iter().map(|(_, statement, _)| statement);
             for statement in transaction.characteristics.iter().chain(&transaction.opening).chain(savepoints) {
                 link.backend.run(statement).await?;
             }
@@ -115,11 +117,14 @@ impl Session {
     }
 
     pub(super) async fn end_statement(&mut self) {
+        if self.last.time.is_some() {
+            Box::pin(self.start_clock()).await;
+        }
         if self.is_in_transaction() {
             return;
         }
         self.note_writes();
-        if self.links.iter().any(|link| link.state.is_joined) {
+        if self.transaction.has_begun() || self.links.iter().any(|link| link.state.is_joined) {
             let _ = Box::pin(self.end_transaction(false)).await;
         }
     }
@@ -240,8 +245,14 @@ impl Session {
             }
             ["savepoint", name] if !self.is_autocommitting() => {
                 self.on_joined(sql).await?;
-                self.transaction.savepoints.retain(|(other, _)| other != name);
-                self.transaction.savepoints.push((name.to_owned(), text!("SAVEPOINT ", sql.token(1))));
+                self.transaction.savepoints.retain(|(other, ..)| other != name);
+                let written = self
+                    .links
+                    .iter()
+                    .filter(|link| link.state.has_written)
+                    .map(|link| link.seat.shard.clone())
+                    .collect();
+                self.transaction.savepoints.push((name.to_owned(), text!("SAVEPOINT ", sql.token(1)), written));
             }
             ["savepoint", _] => {}
             [verb @ "release", "savepoint", name]
@@ -249,8 +260,11 @@ impl Session {
             | [verb @ "rollback", "to", "savepoint", name] => {
                 let unknown = || Code::UNKNOWN_SAVEPOINT.failure(format_args!("SAVEPOINT {name} does not exist"));
                 let position =
-                    self.transaction.savepoints.iter().position(|(other, _)| other == name).ok_or_else(unknown)?;
+                    self.transaction.savepoints.iter().position(|(other, ..)| other == name).ok_or_else(unknown)?;
                 self.on_joined(sql).await?;
+                for link in self.links.iter_mut().filter(|_| verb == "rollback") {
+                    link.state.has_written &= self.transaction.savepoints[position].2.contains(&link.seat.shard);
+                }
                 self.transaction.savepoints.truncate(position + usize::from(verb == "rollback"));
             }
             _ => return Err(not_served(sql)),

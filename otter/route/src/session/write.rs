@@ -104,6 +104,7 @@ impl Session {
     ) -> Result<Outcome> {
         let anchors = &plan.scatter.as_ref().map_err(|reason| refuse(reason, "give the shard key"))?.anchors;
         self.check_can_spread(sql, plan, write)?;
+        self.stop_clock().await?;
         let shards = reach.shards(anchors, self.view.seats.len());
         let mut parts: Vec<_> =
             shards.iter().map(|shard| (*shard, reach.edits(sql, anchors, &self.view.seats[*shard]))).collect();
@@ -128,7 +129,7 @@ impl Session {
                 parts.retain(|(shard, _)| !takes_first || *shard == found.first().copied().unwrap_or(shards[0]));
             }
         }
-        let mut spread = Spread::new(self);
+        let (mut spread, old_id) = (Spread::new(self), self.last.insert_id);
         let work = async {
             let mut total = Done::NOTHING;
             for (shard, edits) in &mut parts {
@@ -138,8 +139,12 @@ impl Session {
                 let link = self.enter(&mut spread, *shard).await?;
                 if let Some(insert) = &write.insert {
                     self.prepare_numbering(sql, insert, link).await?;
+                    self.give_insert_id(link).await?;
                 }
                 let done = self.write_part(&mut spread, link, &sql.edited(sql.all(), edits), plan).await?;
+                if done.insert_id > 0 && self.last.insert_id == old_id {
+                    self.take_insert_id(link).await?;
+                }
                 if done.has_found_rows() {
                     if key_shard.is_some_and(|other| other != *shard) {
                         return Err(moves_rows());
@@ -155,11 +160,7 @@ impl Session {
             Ok(total)
         };
         let outcome = work.await;
-        let done = self.conclude(spread, outcome).await?;
-        if write.insert.is_some() && done.insert_id > 0 {
-            self.last.insert_id = done.insert_id;
-        }
-        Ok(Outcome::Done(done))
+        self.conclude(spread, outcome).await.map(Outcome::Done)
     }
 }
 

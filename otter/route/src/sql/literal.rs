@@ -99,3 +99,8 @@ pub fn text_literal(charset: &str, collation: &str, bytes: &[u8]) -> Vec<u8> {
 pub fn floating_literal(digits: &[u8]) -> Vec<u8> {
     [digits, if digits.contains(&b'e') { b"" } else { b"e0" }].concat()
 }
+
+/// A server may refuse a literal of a date that has a part which is zero.
+pub fn is_real_date(text: &[u8]) -> bool {
+    !text.starts_with(b"0000") && !text.windows(3).take(8).any(|part| part == b"-00")
+}

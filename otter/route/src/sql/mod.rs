@@ -10,7 +10,7 @@ mod rewrite;
 mod syntax;
 mod tokens;
 
-pub use literal::{Literal, floating_literal, text_literal, write_bytes, write_text};
+pub use literal::{Literal, floating_literal, is_real_date, text_literal, write_bytes, write_text};
 pub use outline::{Block, Query, Term};
 pub use rewrite::Edits;
 pub use syntax::{span_of, span_of_name};

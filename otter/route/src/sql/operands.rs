@@ -156,6 +156,17 @@ impl Sql<'_> {
         self.own(span).any(|at| self.is_aggregate(at))
     }
 
+    /// False for a quotient, which a server goes on computing with by more digits than it prints.
+    pub fn shows_all_digits(&self, span: Span) -> bool {
+        let rounds = |at: usize| {
+            self.is_any(at, &["round", "truncate", "floor", "ceil", "ceiling", "cast"]) && self.is(at + 1, "(")
+        };
+        let next = |at: &usize| Some(if rounds(*at) { self.after(at + 1) } else { at + 1 });
+        !std::iter::successors(Some(span.start), next)
+            .take_while(|at| *at < span.end)
+            .any(|at| self.is_any(at, &["/", "avg"]))
+    }
+
     fn follows_operand(&self, at: usize) -> bool {
         let opens = ["select", "where", "by", "having", "case", "interval", "distinct", "binary", "from", "for"];
         match at.checked_sub(1).map(|before| self.kind(before)) {
@@ -198,6 +209,7 @@ impl Sql<'_> {
     /// Whether it has the same value on every shard and for every row.
     pub fn is_constant(&self, span: Span) -> bool {
         let is_steady = |at: usize| match self.kind(at) {
+            _ if self.is_unsettled(at) => false,
             Kind::Text | Kind::Number | Kind::Digits => true,
             Kind::Variable => !self.token(at).starts_with(b"@@"),
             Kind::Symbol => self.is_any(at, &["(", ")", ",", "+", "-", "*", "%", "?"]),
@@ -208,6 +220,11 @@ impl Sql<'_> {
         // `BINARY x` is no value of the column's collation, and a row is no value at all.
         let is_plain = !self.is(span.start, "binary") && self.find(self.bare(span.clone()), &[","]).is_none();
         !span.is_empty() && is_plain && span.into_iter().all(is_steady)
+    }
+
+    /// Whether the statement itself may change this token's value.
+    pub fn is_unsettled(&self, at: usize) -> bool {
+        self.assigns && (self.kind(at) == Kind::Variable || self.is(at, "last_insert_id"))
     }
 
     fn is_introducer(&self, at: usize) -> bool {

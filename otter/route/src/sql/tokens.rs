@@ -58,13 +58,15 @@ struct Token {
 pub struct Sql<'a> {
     pub bytes: &'a [u8],
     pub dialect: Dialect,
+    /// It changes a variable or the last insert's id as it goes.
+    pub assigns: bool,
     tokens: Vec<Token>,
 }
 
 impl<'a> Sql<'a> {
     /// The first statement, and what follows its `;` unless that is blank.
     pub fn read(bytes: &'a [u8], dialect: Dialect) -> Result<(Self, Option<&'a [u8]>)> {
-        let mut sql = Self { bytes, dialect, tokens: Vec::with_capacity(32) };
+        let mut sql = Self { bytes, dialect, assigns: false, tokens: Vec::with_capacity(32) };
         let (mut lexer, mut open, mut rest) = (Lexer::new(bytes, &dialect), Vec::new(), None);
         loop {
             let token = lexer.next_token();
@@ -82,6 +84,7 @@ impl<'a> Sql<'a> {
             };
             if sql.extends_last(kind, token.start..token.end) {
                 sql.tokens[index - 1].end = token.end as u32;
+                sql.assigns |= sql.is(index - 1, ":=");
                 continue;
             }
             match text {
@@ -94,7 +97,11 @@ impl<'a> Sql<'a> {
                     return Err(refuse(format_args!("parentheses nest more than {DEPTH_MAX} deep"), "flatten them"));
                 }
                 b"(" => open.push(index),
-                b")" => sql.tokens[open.pop().ok_or_else(|| unreadable("a stray `)`"))?].after = index as u32 + 1,
+                b")" => {
+                    let start = open.pop().ok_or_else(|| unreadable("a stray `)`"))?;
+                    sql.tokens[start].after = index as u32 + 1;
+                    sql.assigns |= start + 1 < index && sql.follows(start, &["last_insert_id"]);
+                }
                 _ => {}
             }
             sql.tokens.push(Token { kind, start: token.start as u32, end: token.end as u32, after: index as u32 + 1 });
@@ -232,9 +239,12 @@ impl<'a> Sql<'a> {
     pub fn write_shape(&self, shape: &mut Vec<u8>) {
         shape.clear();
         shape.extend([has_mode(&self.dialect, Mode::PipesAsConcat).into(), self.dialect.charset as u8]);
-        for token in &self.tokens {
+        let mut is_past_group = false;
+        for (at, token) in self.tokens.iter().enumerate() {
             shape.push(token.kind as u8);
-            if !matches!(token.kind, Kind::Text | Kind::Number | Kind::Digits) {
+            is_past_group |= self.is(at, "group");
+            let may_be_column = is_past_group && token.kind == Kind::Number && self.follows(at, &["by", ","]);
+            if may_be_column || !matches!(token.kind, Kind::Text | Kind::Number | Kind::Digits) {
                 shape.push((token.end - token.start) as u8);
                 shape.extend_from_slice(&self.bytes[token.start as usize..token.end as usize]);
             }

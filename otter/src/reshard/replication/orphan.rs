@@ -14,27 +14,39 @@ const BUSY_WORKERS: &str = "SELECT COUNT(*) FROM information_schema.processlist 
     AND state NOT LIKE 'Waiting for an event from%' AND state NOT LIKE 'Waiting for work from%' \
     AND state NOT LIKE '%has read all relay log%' AND state NOT LIKE 'Waiting for % to send event' AND state <> ''";
 
-/// The replica may know its source under another host name.
-async fn status(replica: &mut Connection, source: &[MysqlUrl]) -> Result<Option<Row>> {
-    let mut rows = statuses(replica).await?;
-    rows.retain(|row| source.iter().any(|url| url.port.to_string() == field(row, ["Source_Port", "Master_Port"])));
-    if rows.len() > 1 {
-        rows.retain(|row| source.iter().any(|url| url.host == field(row, ["Source_Host", "Master_Host"])));
-    }
-    Ok(rows.pop())
+#[derive(PartialEq)]
+pub enum Reception {
+    Connected,
+    Trying,
+    /// It may have been so for any time.
+    Stopped,
 }
 
-/// Its channel from that source, and whether that is still connected.
-pub async fn channel_from(replica: &mut Connection, source: &[MysqlUrl]) -> Result<Option<(Channel, bool)>> {
+fn reception(row: &Row) -> Reception {
+    match &*field(row, ["Replica_IO_Running", "Slave_IO_Running"]) {
+        "Yes" => Reception::Connected,
+        "No" => Reception::Stopped,
+        _ => Reception::Trying,
+    }
+}
+
+/// The replica may know its source under another host name. That cannot be one that it is connected to.
+async fn status(replica: &mut Connection, source: &[MysqlUrl]) -> Result<Option<Row>> {
+    let has_host = |row: &Row| source.iter().any(|url| url.host == field(row, ["Source_Host", "Master_Host"]));
+    let mut rows = statuses(replica).await?;
+    rows.retain(|row| source.iter().any(|url| url.port.to_string() == field(row, ["Source_Port", "Master_Port"])));
+    let is_only = rows.len() == 1;
+    Ok(rows.into_iter().find(|row| has_host(row) || is_only && reception(row) != Reception::Connected))
+}
+
+pub async fn channel_from(replica: &mut Connection, source: &[MysqlUrl]) -> Result<Option<(Channel, Reception)>> {
     let channel = |row: &Row| Channel { name: field(row, ["Channel_Name", "Connection_name"]), is_by_gtid: false };
-    let is_connected = |row: &Row| field(row, ["Replica_IO_Running", "Slave_IO_Running"]) == "Yes";
-    Ok(status(replica, source).await?.map(|row| (channel(&row), is_connected(&row))))
+    Ok(status(replica, source).await?.map(|row| (channel(&row), reception(&row))))
 }
 
 impl Channel {
-    /// Receives no more, and returns once every whole transaction that it has received is applied.
+    /// Returns once every whole transaction that it has received is applied.
     pub async fn apply_received(&self, replica: &mut Connection, source: &[MysqlUrl]) -> Result<()> {
-        replica.execute(self.statement(replica, "STOP", "IO_THREAD")).await?;
         let mut was_idle = false;
         while let Some(row) = status(replica, source).await? {
             let received = [["Source_Log_File", "Master_Log_File"], ["Read_Source_Log_Pos", "Read_Master_Log_Pos"]];
