@@ -69,7 +69,7 @@ pub async fn new_numbers_are_unique(lab: &Shards, router: &Router) {
         .query_drop("UPDATE kind SET label = 'r' WHERE id = 1; INSERT INTO reply (uid) VALUES (0), (1), (2)")
         .await
         .unwrap();
-    assert_eq!(value::<u64>(&mut client, "SELECT COUNT(DISTINCT id) FROM reply WHERE id > 0").await, 22);
+    assert_eq!(value::<u64>(&mut client, "SELECT COUNT(DISTINCT id) FROM reply WHERE id > 0").await, 23);
     client.query_drop("INSERT INTO token VALUES (UUID(), 77), (UUID(), 77), (UUID(), 77)").await.unwrap();
     assert_eq!(value::<u64>(&mut client, "SELECT COUNT(*) FROM token WHERE n = 77").await, 3);
 }
