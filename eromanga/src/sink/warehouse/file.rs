@@ -35,7 +35,9 @@ pub enum Content {
 }
 
 /// A thread that makes the files. The allocator keeps a heap for each thread, so a pool's would each grow to a file.
-pub struct Encoder(mpsc::Sender<(Content, u64, oneshot::Sender<Result<Vec<u8>>>)>);
+pub struct Encoder(mpsc::Sender<(Content, u64, Answer)>);
+
+type Answer = oneshot::Sender<Result<Vec<u8>>>;
 
 impl Encoder {
     pub fn start() -> Self {
