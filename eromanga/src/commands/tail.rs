@@ -30,8 +30,9 @@ pub struct Tail {
 impl Tail {
     pub async fn run(mut self, config: &Config) -> Result<()> {
         let (broker, mut retries) = (super::client(config, &self.topic)?, Retries::default());
-        let tables = (!self.tables.is_empty()).then(|| self.tables.join(",").parse()).transpose();
-        let tables = tables.map_err(|error| Fault::reconfigure(format!("{error}"), "correct --tables"))?;
+        let tables =
+            (!self.tables.is_empty()).then(|| self.tables.join(",").parse::<cdc_change::Patterns>()).transpose();
+        let tables = tables.map_err(|error| Fault::reconfigure(error, "correct --tables"))?;
         while let Err(fault) = self.print(&broker, Selection { tables: tables.clone(), ..Selection::default() }).await {
             retries.after(fault).await?;
         }

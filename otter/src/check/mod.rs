@@ -62,6 +62,8 @@ pub type Filter = Box<dyn Fn(&TableSchema) -> Option<String>>;
 /// What to compare.
 pub struct Pairing {
     pub hop: Hop,
+    /// What the user calls its source and its target: servers, or shards.
+    pub sides: [String; 2],
     pub filter: Option<Filter>,
 }
 
@@ -121,7 +123,8 @@ impl Check<'_> {
             faults = again.1;
         }
 
-        let (Hop { sync, from, to, .. }, Tally { differing, repaired, restless }) = (self.hop, &self.tally);
+        let (sync, [from, to]) = (&self.hop.sync, &self.pairing.sides);
+        let Tally { differing, repaired, restless } = &self.tally;
         let notes = [
             (repaired, "repaired"),
             (restless, "changed too often to be compared"),

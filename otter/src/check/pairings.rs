@@ -45,5 +45,5 @@ fn pairing(hop: Hop, owned: Option<Slice>) -> Pairing {
         let conditions = slices.map(|(slice, schema)| slice.condition(schema, quote).unwrap_or("TRUE".to_owned()));
         Some(conditions.collect::<Vec<_>>().join(" AND "))
     };
-    Pairing { hop, filter: (!is_whole).then(|| Box::new(filter) as _) }
+    Pairing { sides: [hop.from.clone(), hop.to.clone()], hop, filter: (!is_whole).then(|| Box::new(filter) as _) }
 }

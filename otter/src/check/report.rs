@@ -15,7 +15,7 @@ const SHOWN_CHARS_MAX: usize = 40;
 
 impl Check<'_> {
     pub(super) async fn name_rows(&mut self, subject: &Subject, rows: &BTreeMap<Key, Sums>) -> Result<Vec<String>> {
-        let (comparison, from, to) = (&subject.comparison, &self.hop.from, &self.hop.to);
+        let (comparison, [from, to]) = (&subject.comparison, &self.pairing.sides);
         let keyless = if comparison.has_key { BTreeMap::new() } else { self.show_values(subject, rows).await? };
         let name = |(key, [source, target]): (&Key, &Sums)| {
             let row = keyless.get(key).cloned().unwrap_or_else(|| comparison.sources[0].key.show(key));

@@ -38,7 +38,7 @@ impl Subject {
     pub async fn read(
         pair: &mut Pair,
         config: &Config,
-        Pairing { hop, filter }: &Pairing,
+        Pairing { hop, filter, .. }: &Pairing,
         (name, sources): &Names,
     ) -> Result<Option<Self>> {
         let Some(target) = Definition::read(pair.target(), name).await? else {

@@ -62,6 +62,7 @@ async fn settle(config: &Config, hop: &Hop, all: &[Hop], obstacle: &mut Fault) -
         let ask = async {
             if barrier.is_none() {
                 barrier = Some(broker.barrier(barrier_name).await?.offset);
+                *obstacle = Summary::new(config, hop, broker.subscription(&name, None).await?.as_ref()).obstacle();
             }
             broker.subscription(&name, barrier).await
         };

@@ -60,11 +60,11 @@ impl Feed {
                         .iter()
                         .map(|row| String::from_utf8_lossy(row[0].as_deref().unwrap_or_default()))
                         .collect();
+                    // Without a column beyond its key, MySQL 5.7 scans the table and waits for each open transaction.
+                    let (ids, other) = (ids.join(","), &plan.pairs[0][0].sql);
+                    let condition = format!("`otter id` IN ({ids}) AND ({other} IS NULL OR TRUE)");
                     connection
-                        .execute(format!(
-                            "DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE `otter id` IN ({})",
-                            ids.join(",")
-                        ))
+                        .execute(format!("DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE {condition}"))
                         .await?;
                 }
                 keys.extend(doubts.iter().map(|row| key.selected(&row[1..])));

@@ -146,7 +146,8 @@ impl Carrier {
         let filter = move |schema: &TableSchema| {
             slice.condition(schema, quote).filter(|sql| patterns.covers(&schema.name) && sql != "FALSE")
         };
-        let pairing = check::Pairing { hop: self.hop.clone(), filter: Some(Box::new(filter)) };
+        let sides = [&self.giver, &self.taker].map(Shard::to_string);
+        let pairing = check::Pairing { hop: self.hop.clone(), sides, filter: Some(Box::new(filter)) };
         // Every column of every table counts, whatever erosa captures.
         let mut config = subject.config.clone();
         if let Some(server) = config.servers.get_mut(&self.giver.server) {
