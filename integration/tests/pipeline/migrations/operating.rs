@@ -68,7 +68,21 @@ async fn an_operator_can_look_hold_cancel_and_switch() {
             instant(&server).await;
         }
         open_transactions(&server).await;
+        doubts_beside_an_open_transaction(&server).await;
     }
+}
+
+async fn doubts_beside_an_open_transaction(server: &Server) {
+    reset(server, &table(10)).await;
+    let job = Job::on(server);
+    let running = job.hold(&["--alter", "ADD half INT", "--set", "half=n DIV 2", "--mode", "double-write"]).await;
+    let mut open = server.connect().await;
+    open.query_drop("BEGIN; UPDATE shop.t SET n = 2 WHERE id = 1").await.unwrap();
+    server.sql("UPDATE shop.t SET n = 4 WHERE id IN (2, 3, 4, 5, 6, 7)").await;
+    let doubts = "SELECT * FROM shop.t__otter_doubts";
+    until("otter has looked at the committed writes", async || server.sql(doubts).await.is_empty()).await;
+    drop((open, running));
+    job.ok("cancel", &[]).await;
 }
 
 async fn instant(server: &Server) {
