@@ -14,6 +14,8 @@ const MEMORY_BYTES_MAX: usize = 16 << 20;
 const RUNS_MAX: usize = 64;
 
 type Entry = (Vec<u8>, Vec<u8>);
+/// A run's next key, that run's index, and its record.
+type Head = (Vec<u8>, usize, Vec<u8>);
 
 pub struct Sorter {
     /// Only so many of the first are wanted.
@@ -26,7 +28,7 @@ pub struct Sorter {
 pub struct Sorted {
     /// The one in memory is the last.
     runs: Vec<Box<dyn Iterator<Item = io::Result<Entry>>>>,
-    heads: BinaryHeap<Reverse<(Vec<u8>, usize, Vec<u8>)>>,
+    heads: BinaryHeap<Reverse<Head>>,
 }
 
 fn no_room(error: io::Error) -> Failure {

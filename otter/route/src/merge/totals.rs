@@ -23,6 +23,8 @@ pub const FINENESS_SQL: &str = "MAX(CASE WHEN ? = FLOOR(?) THEN 0 WHEN ? * 1024 
     WHEN ? * 1048576 = FLOOR(? * 1048576) THEN 20 WHEN ? * 1073741824 = FLOOR(? * 1073741824) THEN 30 \
     WHEN ? IS NOT NULL THEN 1000 END)";
 
+type Cells = [Option<Vec<u8>>; CELLS_PER_SLOT];
+
 /// Where a slot is in a shard's row.
 pub struct Layout {
     pub kind: Kind,
@@ -44,7 +46,7 @@ pub struct Seen {
 #[derive(Default)]
 pub struct Total {
     /// Of the row that it was taken from, with its encoded key.
-    taken: Option<([Option<Vec<u8>>; CELLS_PER_SLOT], Vec<u8>)>,
+    taken: Option<(Cells, Vec<u8>)>,
     count: u64,
     exact: Option<Decimal>,
     floating: f64,

@@ -85,7 +85,7 @@ impl Traits {
             }
             let is_file = is_in_into && sql.is_any(at, &["outfile", "dumpfile"]);
             let is_sequence = sql.is_any(at, &["next", "previous"]) && sql.is(at + 1, "value") && sql.is(at + 2, "for");
-            let call = sql.is(at + 1, "(").then(|| sql.lower_name(at)).unwrap_or_default();
+            let call = if sql.is(at + 1, "(") { sql.lower_name(at) } else { String::new() };
             if is_file || is_sequence || ["load_file", "nextval", "lastval", "setval"].contains(&&*call) {
                 return Err(refuse("files and sequences belong to one shard's server", "use that server directly"));
             }

@@ -95,8 +95,14 @@ impl Session {
         self.follow_map()?;
         match request {
             [PREPARE, text @ ..] => return self.prepare(text).await,
-            [LONG_DATA, request @ ..] => return Ok(self.take_long_data(request)),
-            [CLOSE, request @ ..] => return Ok(self.close_statement(request).await),
+            [LONG_DATA, request @ ..] => {
+                self.take_long_data(request);
+                return Ok(());
+            }
+            [CLOSE, request @ ..] => {
+                self.close_statement(request).await;
+                return Ok(());
+            }
             [FIELD_LIST, request @ ..] => return self.list_fields(request).await,
             [STATISTICS] => {
                 let line = format!(
@@ -104,12 +110,14 @@ impl Session {
                     crate::cluster::uptime().as_secs(),
                     self.router().presences.count()
                 );
-                return Ok(self.client.packets.write(line.as_bytes()));
+                self.client.packets.write(line.as_bytes());
+                return Ok(());
             }
             [SET_OPTION, option, 0] => {
                 self.visitor.capabilities.set(CapabilityFlags::CLIENT_MULTI_STATEMENTS, *option == 0);
                 self.client.status = self.status(false);
-                return Ok(self.client.eof(0));
+                self.client.eof(0);
+                return Ok(());
             }
             [RESET_STATEMENT, request @ ..] => self.reset_statement(request)?,
             [INIT_DB, name @ ..] => self.router().door.check_database(name)?,

@@ -50,9 +50,12 @@ pub struct LinkState {
     pub is_bound: bool,
 }
 
-/// By shard, and by whether they count found rows. Each is there with the time since when.
+/// By shard, and by whether they count found rows.
 #[derive(Default)]
-pub struct Pool(RefCell<HashMap<(Shard, bool), Vec<(Link, Instant)>>>);
+pub struct Pool(RefCell<HashMap<(Shard, bool), Vec<Pooled>>>);
+
+/// With the time since when.
+type Pooled = (Link, Instant);
 
 impl Pool {
     fn take(&self, seat: &Seat, counts_found_rows: bool) -> Option<Link> {

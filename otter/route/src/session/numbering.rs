@@ -60,12 +60,12 @@ impl Session {
                 if place.count > 1
                     && !table.locators.contains(&column)
                     && !rule.local_ids
-                    && table.has_transactions =>
+                    && table.has_transactions
+                    && !self.links[link].numbers_by_itself()
+                    && !table.clear_shards().contains(&(version, place.index)) =>
             {
-                if !self.links[link].numbers_by_itself() && !table.clear_shards().contains(&(version, place.index)) {
-                    self.pass_used_numbers(table, column, link).await?;
-                    table.clear_shards().push((version, place.index));
-                }
+                self.pass_used_numbers(table, column, link).await?;
+                table.clear_shards().push((version, place.index));
             }
             _ => {}
         }
