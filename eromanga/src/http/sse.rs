@@ -67,7 +67,7 @@ pub async fn of_subscription(subscription: &Arc<Subscription>, headers: &HeaderM
     let mut stream = Stream::new(subscription, Encoding::Lines);
     // An id from before a seek counts for nothing.
     let read_id = |id: &str| match id.parse()? {
-        Token::Stretch { epoch, end, .. } => Ok(Some(end).filter(|_| epoch == stream.epoch())),
+        Token::Stretch { epoch, end, .. } => Ok((epoch == stream.epoch()).then_some(end)),
         Token::Share(_) => Ok(None),
     };
     if let Some(place) = resumption(headers, read_id)? {

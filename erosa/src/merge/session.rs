@@ -187,7 +187,7 @@ impl<'a> Session<'a> {
             }
         }
         let may_begin = self.inputs.iter().all(|input| input.hold.is_none());
-        let ended = snapshots.advance(Some(&*roster).filter(|_| may_begin), &mut self.outlet.batch);
+        let ended = snapshots.advance(may_begin.then_some(&*roster), &mut self.outlet.batch);
         if std::mem::replace(&mut self.asked, snapshots.round_id()) != self.asked {
             for (index, input) in self.inputs.iter().enumerate() {
                 input.link.send(&FromConsumer::Snapshot(snapshots.request(self.cluster, roster, index)));

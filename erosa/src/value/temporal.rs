@@ -74,7 +74,7 @@ pub fn time(text: &mut Vec<u8>, mut stored: Bytes<'_>, fraction: Option<u8>) -> 
     let Some(fraction) = fraction else {
         let signed = (stored.little_endian(3)? as i32) << 8 >> 8;
         let number = signed.unsigned_abs();
-        text.extend(Some(b'-').filter(|_| signed < 0));
+        text.extend((signed < 0).then_some(b'-'));
         write_clock(text, number / 10_000, number / 100 % 100, number % 100, 0, 0);
         return Ok(());
     };
@@ -135,7 +135,7 @@ fn write_span(text: &mut Vec<u8>, micros: u64, fraction: u8) {
 pub fn mariadb_time(text: &mut Vec<u8>, stored: Bytes<'_>, fraction: u8) -> Parsed<()> {
     const ZERO_US: u64 = 839 * 3600 * 1_000_000;
     let micros = mariadb_micros(stored, fraction)?;
-    text.extend(Some(b'-').filter(|_| micros < ZERO_US));
+    text.extend((micros < ZERO_US).then_some(b'-'));
     write_span(text, micros.abs_diff(ZERO_US), fraction);
     Ok(())
 }

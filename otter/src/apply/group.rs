@@ -286,7 +286,7 @@ impl<'a> Pending<'a> {
             self.net(before, Some(before), false).after = None;
         }
         if let Some(after) = change.after() {
-            self.net(after, Some(after).filter(|_| is_from_snapshot), is_from_snapshot).after = Some(after);
+            self.net(after, is_from_snapshot.then_some(after), is_from_snapshot).after = Some(after);
         }
     }
 

@@ -189,7 +189,7 @@ impl BatchBuilder {
             self.time_us = self.time_us.max(transaction.time_us);
         }
         self.offsets += entry.offsets() as u32;
-        postcard::to_io(entry, &mut self.bytes).expect("a vector takes any bytes");
+        postcard::to_extend(entry, &mut self.bytes).expect("a vector takes any bytes");
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -208,7 +208,7 @@ impl BatchBuilder {
     /// Closes the batch and begins the next. `id` must be random. A batch without transactions gets `now_us`.
     pub fn finish(&mut self, id: BatchId, now_us: i64, state: &[StateChange]) -> Batch {
         let entries_length = self.bytes.len() - HEADER_BYTES;
-        postcard::to_io(state, &mut self.bytes).expect("a vector takes any bytes");
+        postcard::to_extend(state, &mut self.bytes).expect("a vector takes any bytes");
         assert!(self.bytes.len() <= BATCH_BYTES_MAX, "the publisher refuses rows that no batch can hold");
         // The next batch is likely to be of this one's size, unless this one holds a giant row.
         let mut next = Vec::with_capacity((self.bytes.len() + self.bytes.len() / 8).min(2 << 20));

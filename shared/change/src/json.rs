@@ -71,7 +71,7 @@ impl JsonEdit {
     }
 
     pub fn write_all(edits: &[Self], cell: &mut Vec<u8>) {
-        postcard::to_io(&(0_u8, edits), cell).expect("a vector takes any bytes");
+        postcard::to_extend(&(0_u8, edits), cell).expect("a vector takes any bytes");
     }
 }
 
@@ -84,6 +84,6 @@ impl<'a> JsonDocument<'a> {
     }
 
     pub fn write(&self, cell: &mut Vec<u8>) {
-        postcard::to_io(self, cell).expect("a vector takes any bytes");
+        postcard::to_extend(self, cell).expect("a vector takes any bytes");
     }
 }

@@ -88,6 +88,6 @@ impl TableSchema {
 
     /// The bytes that a batch carries for this schema.
     pub fn encode(&self) -> Vec<u8> {
-        postcard::to_stdvec(self).expect("a schema is plain data")
+        postcard::to_vec(self).expect("a schema is plain data")
     }
 }

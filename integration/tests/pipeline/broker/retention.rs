@@ -233,7 +233,8 @@ async fn a_damaged_segment_is_reported_and_a_seek_gets_past_it() {
                 sound.extend(ids(page["events"].as_array().unwrap()));
                 try_ack(&suite, "s", &page["ack"]).await;
             }
-            (status, refusal) => break Some(refusal).filter(|_| status == 410).unwrap(),
+            (410, refusal) => break refusal,
+            other => panic!("{other:?}"),
         }
     };
     assert!(!sound.is_empty() && sound == range(0..sound.len() as u64));

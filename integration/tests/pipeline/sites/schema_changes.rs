@@ -161,7 +161,7 @@ async fn copies_under_writes_at_both_sites_converge() {
     let high = fight(&sites.servers[0], 1, 0).await;
     let mut low = sites.servers[1].connect().await;
     let write_below = async {
-        for turn in 0_u64.. {
+        for turn in 0..u64::MAX {
             let id = turn * 7919 % 8100;
             let write = match turn % 3 {
                 0 => format!("UPDATE shop.hot SET n = n + 1 WHERE id = {id}"),

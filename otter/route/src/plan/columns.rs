@@ -16,8 +16,8 @@ impl Planner<'_> {
             if span.len() == 1 && sql.kind(span.start) == Kind::Number {
                 return fields.as_ref()?.get((sql.count(span.clone())? as usize).checked_sub(1)?)?.key;
             }
-            let name = Some(sql.lower_name(span.start))
-                .filter(|_| span.len() == 1 && self.field(span.clone(), 0..scope.len()).is_none())?;
+            let name = (span.len() == 1 && self.field(span.clone(), 0..scope.len()).is_none())
+                .then(|| sql.lower_name(span.start))?;
             fields.iter().flatten().find(|field| field.name == name)?.key
         };
         let grouped: Vec<_> = sql

@@ -111,7 +111,7 @@ impl Session {
     pub(super) fn note_writes(&mut self) {
         let Transaction { written_keys, has_written_any_key, .. } = &mut self.transaction;
         if *has_written_any_key || !written_keys.is_empty() {
-            self.worker.router.cluster.writes.note(Some(&written_keys[..]).filter(|_| !*has_written_any_key));
+            self.worker.router.cluster.writes.note((!*has_written_any_key).then_some(&written_keys[..]));
             (*written_keys, *has_written_any_key) = Default::default();
         }
     }

@@ -147,6 +147,5 @@ fn versions(loss: &Loss<'_>) -> Vec<u8> {
     };
     let kept_schema = loss.kept.map(|(schema, _)| schema).filter(|schema| *schema != loss.schema).cloned();
     let rows = [loss.change.before(), loss.change.after(), loss.kept.map(|(_, row)| row)].map(pack);
-    postcard::to_extend(&Versions { schema: loss.schema.clone(), kept_schema, rows }, vec![VERSION])
-        .expect("it is plain data")
+    postcard::to_vec(&(VERSION, Versions { schema: loss.schema.clone(), kept_schema, rows })).expect("it is plain data")
 }

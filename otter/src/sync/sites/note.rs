@@ -113,7 +113,7 @@ impl<'a> Note<'a> {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![VERSION]).expect("a note is plain data")
+        postcard::to_vec(&(VERSION, self)).expect("a note is plain data")
     }
 
     pub fn statement(&self, marks: &Marks) -> Statement {

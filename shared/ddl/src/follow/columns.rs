@@ -173,7 +173,7 @@ impl Layout {
             DataType::TextFor(length) => strings::describe(strings::text_for(*length, charset), charset, self.server),
             DataType::Members { set, labels } => strings::describe_members(*set, labels, charset, self.server)?,
         };
-        let charset = Some(charset).filter(|_| !matches!(definition.data_type, DataType::Fixed { .. }));
+        let charset = (!matches!(definition.data_type, DataType::Fixed { .. })).then_some(charset);
         let &ColumnDefinition { nullable, has_default, auto_increment, generated, .. } = definition;
         Ok(Slot {
             column: Column { name: definition.name.clone(), kind, declared, nullable, generated: generated.is_some() },
