@@ -31,9 +31,8 @@ impl Program {
 
     pub fn command(self, arguments: &[&str]) -> Command {
         let ours = env::current_exe().expect("the path of this binary");
-        // Tests are built one folder below the programs.
-        let binary =
-            ours.ancestors().skip(1).take(2).map(|folder| folder.join(self.name())).find(|path| path.is_file());
+        // Tests are built some folders below the programs.
+        let binary = ours.ancestors().skip(1).map(|folder| folder.join(self.name())).find(|path| path.is_file());
         let binary = binary.unwrap_or_else(|| panic!("{} is not built\nfix: go through `make`", self.name()));
         let mut command = Command::new(binary);
         // A zone unlike the servers' shows up any use of local time.
