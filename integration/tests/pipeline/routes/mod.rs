@@ -166,6 +166,7 @@ async fn a_cluster_answers_as_one_server() {
         for sql in lines(include_str!("session.sql")) {
             twins.compare(sql, None).await;
         }
+        sessions::any_parameter_meets_any_column(&mut twins).await;
         sessions::parameters_keep_their_values(&mut twins).await;
         sessions::new_numbers_are_unique(&lab, &router).await;
         sessions::writes_find_rows_that_their_snapshot_lacks(&router).await;

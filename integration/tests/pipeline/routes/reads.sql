@@ -110,6 +110,9 @@ SELECT * FROM token WHERE code = 'b '
 SELECT * FROM token WHERE code = CONCAT('é', 'c') OR code = _latin1 X'61' OR code = N'd'
 SELECT * FROM day WHERE day = '2027-1-2' OR day = 20270103 OR day = DATE '2027-01-04'
 SELECT * FROM photo WHERE id = 18 OR uid = 1
+SELECT JSON_OBJECT('n', n, 'many', COUNT(*) > 150, 'last', MAX(born), 'sum', SUM(price)) FROM user GROUP BY n
+SELECT JSON_ARRAY(exact, COUNT(*)) FROM user WHERE exact > 'b' GROUP BY exact
+SELECT MAX(name COLLATE utf8mb4_bin) = MAX(exact COLLATE utf8mb4_bin) FROM user
 -- The errors are the same too.
 SELECT missing FROM user
 SELECT * FROM missing

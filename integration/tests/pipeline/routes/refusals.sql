@@ -51,3 +51,7 @@ SELECT uid FROM user WHERE name IN (SELECT exact FROM user WHERE uid < 9) => oth
 SELECT (SELECT label FROM kind WHERE id = MAX(u.n)) FROM user u => outer aggregate
 SELECT uid FROM user ORDER BY uid LIMIT 1 FOR UPDATE SKIP LOCKED => SKIP LOCKED
 RENAME TABLE post TO unlisted, unlisted TO t_post => wrong shards
+SELECT JSON_OBJECT('odd', ISNULL(n), 'c', COUNT(*)) FROM user GROUP BY n => goes into JSON
+SELECT JSON_ARRAY(MAX(n > 1)) FROM user => goes into JSON
+SELECT JSON_ARRAY(JSON_ARRAY(n), COUNT(*)) FROM user GROUP BY n => JSON_ARRAY(n)
+SELECT MAX(name) = MAX(exact) FROM user => same COLLATE

@@ -5,8 +5,59 @@ use std::collections::BTreeSet;
 use integration::{Router, Shards, until};
 use mysql_async::{Params, Value, prelude::Queryable};
 
-use super::{SHARDS, Twins, error_of, value};
+use super::{SHARDS, Twins, error_of, reply, value};
 use crate::sources::assert_mentions;
+
+/// A server converts a parameter by other rules than a literal.
+pub async fn any_parameter_meets_any_column(twins: &mut Twins) {
+    let texts = [
+        "",
+        "a",
+        "5",
+        "1.5",
+        "5x",
+        "high",
+        "2020",
+        "20200101",
+        "2020-01-01",
+        "2020-1-1 10:10:10",
+        "2020-13-01",
+        "2020-01-01x",
+        "-1:1:1.5",
+    ];
+    let numbers = [
+        0.into(),
+        5.into(),
+        (-1).into(),
+        20.into(),
+        20_200_101.into(),
+        u64::MAX.into(),
+        0.5.into(),
+        5.0.into(),
+        0.1_f32.into(),
+    ];
+    let times = [
+        Value::Date(2020, 1, 1, 0, 0, 0, 0),
+        Value::Date(2020, 1, 1, 10, 10, 10, 0),
+        Value::Time(false, 0, 0, 0, 5, 0),
+    ];
+    for column in "uid n name bytes price big ratio small level tags flags born seen stamp span y".split(' ') {
+        for parameter in texts.map(Value::from).into_iter().chain(numbers.clone()).chain(times.clone()) {
+            let sql = format!("SELECT COUNT(*) FROM user WHERE uid BETWEEN 0 AND 60 AND {column} <= ?");
+            let parameters = Params::Positional(vec![parameter.clone()]);
+            let (found, message) = reply(twins.routed.exec_iter(&sql, parameters.clone()).await, false).await;
+            let (expected, _) = reply(twins.whole.exec_iter(&sql, parameters).await, false).await;
+            let is_refused = message.contains("parameter 1 is no plain value") || message.starts_with("Incorrect");
+            assert!(
+                found == expected || is_refused,
+                "{column} <= {parameter:?} gives {found:?} {message}, not {expected:?}"
+            );
+        }
+    }
+    let plain = "SELECT uid FROM user WHERE y = ? AND span = ? AND born = ?";
+    twins.compare(plain, Some((2020, "00:00:05", "2020-01-01").into())).await;
+    twins.compare("SELECT uid FROM user WHERE uid = 7 AND y <= ?", Some((5,).into())).await;
+}
 
 pub async fn parameters_keep_their_values(twins: &mut Twins) {
     let text = |text: &str| Value::Bytes(text.into());

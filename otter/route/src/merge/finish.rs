@@ -16,7 +16,7 @@ use super::{
     totals::{CELLS_PER_SLOT, Layout, Seen},
 };
 use crate::{
-    failure::{Result, refuse},
+    failure::{Failure, Result, refuse},
     protocol::{Cell, Column, cells, put_cell},
     session::Session,
     sql::{list, text},
@@ -24,6 +24,8 @@ use crate::{
 
 const BATCH_ROWS: usize = 250;
 const BATCH_BYTES: usize = 512 << 10;
+/// The errors for two operands, for three and for more.
+const COLLATIONS_CLASH: [u16; 3] = [1267, 1270, 1271];
 
 pub struct Finisher<'a> {
     select: &'a Select<'a>,
@@ -89,7 +91,7 @@ impl<'a> Finisher<'a> {
             }
             session.check_not_interrupted()?;
             let link = self.select.parts[0].link;
-            let answer = session.links[link].backend.query(self.question(&batch)?).await?;
+            let answer = session.links[link].backend.query(self.question(&batch)?).await.map_err(own_clash)?;
             session.keep_warnings(link).await?;
             for row in answer.rows {
                 let mut record = std::mem::take(&mut batch[row[0].as_deref().map_or(0.0, parse_floating) as usize]);
@@ -214,6 +216,14 @@ impl<'a> Finisher<'a> {
             });
         }
         self.page.offer(&mut session.client, row.iter().map(Option::as_deref)).await
+    }
+}
+
+/// The client's query has been checked, so this comes of the literals: their collations are explicit, unlike a column's.
+fn own_clash(failure: Failure) -> Failure {
+    match failure.code().is_some_and(|code| COLLATIONS_CLASH.contains(&code)) {
+        true => refuse("it combines merged text of different collations", "give each column the same COLLATE"),
+        false => failure,
     }
 }
 

@@ -161,6 +161,12 @@ impl<'a> Grouping<'a> {
                     "CAST that column to DECIMAL or CHAR",
                 ));
             }
+            if slot.may_go_into_json && self.parts.is_marked_for_json(slot, &kind) {
+                return Err(refuse(
+                    format_args!("`{shown}` may be a truth value or a document, and goes into JSON with merged groups"),
+                    "select it by itself",
+                ));
+            }
 
             let is_wider = slot.function == Function::Sum
                 && kind.class == Class::Exact

@@ -1,13 +1,17 @@
 //! Takes the expressions of a grouped SELECT apart, into what the shards give for each group and what is computed from
 //! that.
 
-use super::select::Select;
+use super::{
+    kind::{self, Class},
+    select::Select,
+};
 use crate::{
     failure::{Result, refuse},
     sql::{Kind, Span, Sql, text},
 };
 
 const COMPARISONS: [&str; 10] = ["=", "<", ">", "<=", ">=", "<>", "!=", "<=>", "like", "in"];
+const LONG_TEXT_BYTES: u32 = 1 << 24;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Function {
@@ -32,6 +36,8 @@ pub struct Slot {
     pub is_operand: bool,
     /// Some formula may take it for a number, which an ENUM's label is not.
     pub may_be_number: bool,
+    /// Some formula may put it into a document.
+    pub may_go_into_json: bool,
 }
 
 /// An expression over slots.
@@ -66,9 +72,18 @@ impl<'a> Slots<'a> {
         let is_same =
             |slot: &Slot| slot.function == function && self.select.is_same_column(&slot.expression, &expression);
         self.slots.iter().position(is_same).unwrap_or_else(|| {
-            let (argument, distinct, is_operand, may_be_number) = Default::default();
+            let (argument, distinct, is_operand, may_be_number, may_go_into_json) = Default::default();
             let needs_key = function != Function::Any;
-            self.slots.push(Slot { function, expression, argument, distinct, needs_key, is_operand, may_be_number });
+            self.slots.push(Slot {
+                function,
+                expression,
+                argument,
+                distinct,
+                needs_key,
+                is_operand,
+                may_be_number,
+                may_go_into_json,
+            });
             self.slots.len() - 1
         })
     }
@@ -124,10 +139,24 @@ impl<'a> Slots<'a> {
         for piece in &pieces {
             if let Piece::Slot(slot) = piece {
                 (self.slots[*slot].needs_key, self.slots[*slot].is_operand) = (true, true);
+                self.slots[*slot].may_go_into_json |= sql.calls_json();
             }
         }
         self.formulas.push(Formula { original: expression.to_vec(), pieces });
         Ok(self.formulas.len() - 1)
+    }
+
+    /// Whether a JSON function may take the value for `true` or for a document, as it would take no literal.
+    pub fn is_marked_for_json(&self, slot: &Slot, kind: &kind::Kind) -> bool {
+        let (select, is_text) = (self.select, kind.class == Class::Text);
+        let is_column = || select.own_column(&slot.expression).or(select.own_column(&slot.argument)).is_some();
+        // MariaDB's JSON is text that a column's constraint or a function has marked.
+        let makes_json = [&slot.expression, &select.parts[0].with, &select.parts[0].body]
+            .map(|sql| select.has(sql, |sql| sql.calls_json()));
+        kind.column.is_integer() && kind.column.length == 1 && !is_column()
+            || is_text
+                && select.sql.dialect.mariadb
+                && (kind.column.length >= LONG_TEXT_BYTES || makes_json.contains(&true))
     }
 
     /// The slot for this function of the arguments of the call at a token.

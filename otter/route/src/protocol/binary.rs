@@ -152,6 +152,28 @@ fn write_string(kind: ColumnType, bytes: &[u8], dialect: &Dialect, sql: &mut Vec
     }
 }
 
+/// MySQL 8 converts a parameter to the type that it has derived for it, and a literal by other rules. This tells whether
+/// both come to the same. Text that is no date passes, since as a literal it is an error.
+pub fn fits(derived: ColumnType, literal: &[u8]) -> bool {
+    const DATETIME_DIGITS: usize = 14;
+    let text = literal.strip_circumfix(b"'", b"'");
+    let is_made_of =
+        |bytes: &[u8], signs: &[u8]| bytes.iter().all(|byte| byte.is_ascii_digit() || signs.contains(byte));
+    match derived {
+        _ if literal == b"NULL" => true,
+        _ if literal.starts_with(b"TIME'") => derived == MYSQL_TYPE_TIME,
+        MYSQL_TYPE_DATE | MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP => {
+            !is_made_of(literal, b"") || literal.len() <= DATETIME_DIGITS
+        }
+        MYSQL_TYPE_TIME => {
+            text.is_some_and(|text| text.contains(&b':') && is_made_of(text.strip_prefix(b"-").unwrap_or(text), b":."))
+        }
+        MYSQL_TYPE_YEAR => literal == b"0" || text.unwrap_or(literal).len() == 4 && is_made_of(literal, b"'"),
+        MYSQL_TYPE_BIT => !literal.starts_with(b"'-"),
+        _ => true,
+    }
+}
+
 /// The text is the server's own, so it is well formed.
 pub fn write_row<'a>(columns: &[Column], cells: impl Iterator<Item = Cell<'a>>, out: &mut Vec<u8>) {
     let nulls_at = out.len() + 1;

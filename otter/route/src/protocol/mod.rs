@@ -11,7 +11,7 @@ mod packets;
 mod reply;
 
 pub use backend::{Answer, Backend, Described, Head};
-pub use binary::Parameters;
+pub use binary::{Parameters, fits};
 pub use client::{Capture, Client, Outcome};
 pub use login::{Door, Visitor};
 pub use reply::{Cell, Column, Done, Row, cells, put_cell};

@@ -6,15 +6,16 @@
 use std::{ops::Range, rc::Rc};
 
 use foldhash::HashMap;
-use mysql_common::constants::Command;
+use mysql_common::constants::{ColumnType, Command};
 
 use super::{
     Session,
+    settings::Value,
     statement::{DONE, not_served, uses_rows},
 };
 use crate::{
     failure::{Code, Failure, Result, refuse, unreadable},
-    protocol::{Column, Described, Done, Outcome, Parameters},
+    protocol::{Column, Described, Done, Outcome, Parameters, fits},
     sql::{Edits, Kind, Sql, text},
 };
 
@@ -29,6 +30,8 @@ pub struct Statements {
     by_id: HashMap<u32, (Rc<Template>, Parameters)>,
     /// Of PREPARE in SQL.
     by_name: HashMap<String, Rc<Template>>,
+    /// The index of a value in the running statement that does not [`fit`](fits) its parameter.
+    misfit: Option<usize>,
 }
 
 struct Template {
@@ -37,6 +40,8 @@ struct Template {
     marks: Vec<Range<usize>>,
     /// Those that stand by themselves in an ORDER BY, where MySQL 8 takes a literal for a column's number and no parameter.
     sort_keys: Vec<usize>,
+    /// The type of each, if the server derives it from the statement.
+    derived: Vec<ColumnType>,
 }
 
 /// An execution that a shard can take as it is.
@@ -49,11 +54,15 @@ pub struct Bound {
 impl Template {
     fn new(sql: &Sql) -> Self {
         let marks: Vec<_> = sql.all().filter(|at| sql.is(*at, "?")).collect();
-        let has_numbers = sql.dialect.mariadb || sql.dialect.server_version < 80000;
-        let keys = sql.split(if has_numbers || marks.is_empty() { 0..0 } else { sql.block(sql.all()).order });
+        let keys = sql.split(if !derives_types(sql) || marks.is_empty() { 0..0 } else { sql.block(sql.all()).order });
         let alone = keys.iter().filter(|key| key.len() == 1 || sql.is_any(key.start + 1, &["asc", "desc"]));
         let sort_keys = alone.filter_map(|key| marks.binary_search(&key.start).ok()).collect();
-        Self { text: sql.bytes.to_vec(), marks: marks.iter().map(|at| sql.place(*at)).collect(), sort_keys }
+        let marks = marks.iter().map(|at| sql.place(*at)).collect();
+        Self { text: sql.bytes.to_vec(), marks, sort_keys, derived: Vec::new() }
+    }
+
+    fn is_misfit(&self, index: usize, literal: &[u8]) -> bool {
+        self.derived.get(index).is_some_and(|kind| !fits(*kind, literal))
     }
 
     /// Appends the text before a value and that value, or without one the text after the last.
@@ -67,12 +76,20 @@ impl Template {
     }
 }
 
+fn derives_types(sql: &Sql) -> bool {
+    !sql.dialect.mariadb && sql.dialect.server_version >= 80000
+}
+
 fn id_of(request: &[u8]) -> u32 {
     request.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes))
 }
 
 fn unknown(name: impl std::fmt::Display) -> Failure {
     Code::UNKNOWN_STATEMENT.failure(format_args!("Unknown prepared statement handler ({name}) given to EXECUTE"))
+}
+
+fn misfit(index: usize) -> Failure {
+    refuse(format_args!("parameter {} is no plain value of the type that its place calls for", index + 1), "CAST it")
 }
 
 impl Session {
@@ -125,6 +142,9 @@ impl Session {
         if described.parameters.len() != template.marks.len() {
             return Err(unreadable("its parameters"));
         }
+        if derives_types(&sql) {
+            template.derived = described.parameters.iter().map(|parameter| parameter.kind).collect();
+        }
         Ok((template, Some((link, described))))
     }
 
@@ -132,7 +152,9 @@ impl Session {
         let (id, dialect) = (id_of(request), self.settings.dialect);
         let (template, parameters) = self.statements.by_id.get_mut(&id).ok_or_else(|| unknown(id))?;
         let (mut text, mut index) = (Vec::with_capacity(template.text.len() + request.len() + 16), 0);
+        let mut misfit = None;
         let request = parameters.bind(request, &dialect, |value| {
+            misfit = misfit.or(template.is_misfit(index, value).then_some(index));
             template.fill(index, Some(value), &mut text);
             index += 1;
         });
@@ -141,7 +163,16 @@ impl Session {
         template.fill(index, None, &mut text);
         let bound = Bound { id, template: template.clone(), request };
         self.client.is_binary = true;
-        self.answer(&Sql::of(&text, dialect)?, Some(&bound), false).await
+        let sql = Sql::of(&text, dialect)?;
+        self.statements.misfit = misfit;
+        let answered = self.answer(&sql, Some(&bound), false).await;
+        self.statements.misfit = None;
+        answered
+    }
+
+    /// For a statement that reaches the shards with its values written out.
+    pub(super) fn check_parameters_fit(&self) -> Result<()> {
+        self.statements.misfit.map_or(Ok(()), |index| Err(misfit(index)))
     }
 
     /// It has no reply, so a fault shows when the statement is executed.
@@ -225,7 +256,10 @@ impl Session {
         let (link, mut text) = (self.any_link().await?, Vec::new());
         for (index, span) in variables.iter().enumerate() {
             // A LIMIT takes no variable.
-            let literal = self.value_of(link, sql.token(span.start)).await?.literal;
+            let Value { literal, shown, .. } = self.value_of(link, sql.token(span.start)).await?;
+            if template.is_misfit(index, &shown) {
+                return Err(misfit(index));
+            }
             let is_count = literal.iter().all(u8::is_ascii_digit);
             template.fill(index, Some(if is_count { &literal } else { sql.token(span.start) }), &mut text);
         }

@@ -133,7 +133,10 @@ impl Session {
             }
             (Extent::One(shard), false) => self.shard_link(shard).await?,
             (_, true) => return Err(not_on_first_shard()),
-            (Extent::Several, false) => return Box::pin(self.read_several(sql, &plan, &reach)).await,
+            (Extent::Several, false) => {
+                self.check_parameters_fit()?;
+                return Box::pin(self.read_several(sql, &plan, &reach)).await;
+            }
         };
         self.run_on(link, sql, &plan, bound, plan.traits.uses_insert_id).await
     }

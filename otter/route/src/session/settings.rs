@@ -72,6 +72,8 @@ pub struct Settings {
 /// A value that a server has computed.
 pub struct Value {
     pub literal: Vec<u8>,
+    /// As a number or in quotes, without a character set. It is not SQL.
+    pub shown: Vec<u8>,
     is_true: bool,
 }
 
@@ -274,6 +276,11 @@ impl Session {
         let is_true = answer
             .cell(0)
             .is_some_and(|text| [&b"1"[..], b"on", b"true"].iter().any(|word| text.eq_ignore_ascii_case(word)));
-        Ok(Value { literal, is_true })
+        let shown = if literal.starts_with(b"_") {
+            text!("'", answer.cell(0).unwrap_or_default(), "'")
+        } else {
+            literal.clone()
+        };
+        Ok(Value { literal, shown, is_true })
     }
 }

@@ -58,6 +58,7 @@ impl Session {
         text: &[u8],
         plan: &Plan,
     ) -> Result<Done> {
+        self.check_parameters_fit()?;
         if plan.traits.uses_insert_id {
             self.give_insert_id(link).await?;
         }

@@ -106,6 +106,7 @@ impl Session {
         if self.rewrites == REWRITES_MAX {
             return Err(refuse("it takes too many steps", "split it"));
         }
+        self.check_parameters_fit()?;
         let sql = Sql::of(text, self.settings.dialect)?;
         self.rewrites += 1;
         let outcome = Box::pin(self.run(&sql, None)).await;

@@ -156,6 +156,10 @@ impl Sql<'_> {
         self.own(span).any(|at| self.is_aggregate(at))
     }
 
+    pub fn calls_json(&self) -> bool {
+        self.all().any(|at| self.is_call(at) && self.lower_name(at).starts_with("json_"))
+    }
+
     /// False for a quotient, which a server goes on computing with by more digits than it prints.
     pub fn shows_all_digits(&self, span: Span) -> bool {
         let rounds = |at: usize| {
