@@ -13,17 +13,40 @@ use crate::{
 const REPLICA_WORKERS: u8 = 16;
 const TINY_TABLES: usize = 300;
 
-pub async fn backlog(bench: Bench) {
-    let (mut pipeline, replica) = (pipeline(bench).await, Replica::start(bench).await);
-    replica.point_at(&pipeline.source).await;
-    pipeline.start().await;
-    replica.catch_up(&pipeline.source).await;
+/// Otter and the native replica, each with a target of its own.
+pub struct Race {
+    pipeline: Pipeline,
+    replica: Replica,
+}
 
-    for workload in [Workload::Bulk, Workload::Oltp] {
+impl Race {
+    pub async fn start(bench: Bench) -> Self {
+        let (mut pipeline, replica) = (pipeline(bench).await, Replica::start(bench).await);
+        replica.point_at(&pipeline.source).await;
+        pipeline.start().await;
+        replica.catch_up(&pipeline.source).await;
+        Self { pipeline, replica }
+    }
+
+    /// Writes what is not timed.
+    pub async fn prepare(&mut self, write: impl AsyncFnOnce(&Server)) {
+        write(&self.pipeline.source).await;
+        tokio::join!(self.replica.catch_up(&self.pipeline.source), self.pipeline.suite.wait(SYNC));
+    }
+
+    /// `write` makes the backlog, which changes `table`, and returns its number of row changes.
+    pub async fn run(
+        &mut self,
+        workload: &'static str,
+        table: &str,
+        goal: Option<f64>,
+        write: impl AsyncFnOnce(&Server) -> usize,
+    ) {
+        let Self { pipeline, replica } = self;
         pipeline.suite.kill(Program::Erosa);
         pipeline.suite.kill(Program::Otter);
         replica.stop().await;
-        let rows = workload.write(bench, &pipeline.source).await;
+        let rows = write(&pipeline.source).await;
         let peer = timed_without(&pipeline.target, replica.catch_up(&pipeline.source)).await;
         let ours = timed_without(&replica.server, async {
             pipeline.suite.start(Program::Erosa).await;
@@ -31,8 +54,16 @@ pub async fn backlog(bench: Bench) {
             pipeline.suite.wait(SYNC).await;
         })
         .await;
-        assert_same_checksum(&pipeline, &replica.server).await;
-        Comparison { workload: workload.name(), rows, ours, peer, goal: workload.goal(1.0, 4.0) }.print();
+        assert_same_checksum(pipeline, &replica.server, table).await;
+        Comparison { workload, rows, ours, peer, goal }.print();
+    }
+}
+
+pub async fn backlog(bench: Bench) {
+    let mut race = Race::start(bench).await;
+    for workload in [Workload::Bulk, Workload::Oltp] {
+        let write = async |source: &Server| workload.write(bench, source).await;
+        race.run(workload.name(), workload.tables(), workload.goal(1.0, 4.0), write).await;
     }
 }
 
@@ -41,7 +72,7 @@ pub async fn first_copy(bench: Bench) {
     let rows = Workload::Bulk.write(bench, &pipeline.source).await;
     let peer = timed_without(&pipeline.target, dump_and_restore(&pipeline.source, &restored)).await;
     let ours = timed_without(&restored, pipeline.start()).await;
-    assert_same_checksum(&pipeline, &restored).await;
+    assert_same_checksum(&pipeline, &restored, Workload::Bulk.tables()).await;
     Comparison { workload: "one table", rows, ours, peer, goal: Some(2.0) }.print();
 }
 
@@ -75,8 +106,8 @@ async fn timed_without(idle: &Server, work: impl Future<Output = ()>) -> Duratio
     elapsed
 }
 
-async fn assert_same_checksum(pipeline: &Pipeline, peer_target: &Server) {
-    let checksum = format!("CHECKSUM TABLE {}", Workload::Bulk.tables());
+async fn assert_same_checksum(pipeline: &Pipeline, peer_target: &Server, table: &str) {
+    let checksum = format!("CHECKSUM TABLE {table}");
     let expected = pipeline.source.sql(&checksum).await;
     assert_eq!(pipeline.target.sql(&checksum).await, expected, "otter's target equals the source");
     assert_eq!(peer_target.sql(&checksum).await, expected, "the peer's target equals the source");

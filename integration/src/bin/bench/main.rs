@@ -9,6 +9,7 @@ mod online;
 mod read;
 mod reshard;
 mod route;
+mod shapes;
 mod sinks;
 mod sites;
 mod workload;
@@ -24,6 +25,8 @@ enum Benchmark {
     Capture,
     /// A backlog to a durable target, beside the native replica
     Apply,
+    /// The same on tables of nine other shapes; CDC_SHAPES picks those whose names hold a word
+    Shapes,
     /// The first copy, beside mysqldump piped to mysql
     Copy,
     /// The same for many tiny tables
@@ -122,6 +125,7 @@ async fn main() {
             Benchmark::Decode => read::decode(bench).await,
             Benchmark::Capture => read::capture(bench).await,
             Benchmark::Apply => apply::backlog(bench).await,
+            Benchmark::Shapes => shapes::backlogs(bench).await,
             Benchmark::Copy => apply::first_copy(bench).await,
             Benchmark::CopyTiny => apply::first_copy_of_tiny_tables(bench).await,
             Benchmark::Subscribers => broker::subscribers(bench).await,

@@ -141,12 +141,12 @@ fn digit_groups(rng: &mut Rng, groups: usize) -> String {
 }
 
 /// Round trips would take most of the time of such small requests.
-async fn run_packed(server: &Server, requests: impl Iterator<Item = String>) {
+pub async fn run_packed(server: &Server, requests: impl Iterator<Item = String>) {
     const PER_PACKET: usize = 100;
     run_each(server, Vec::from_iter(requests).chunks(PER_PACKET).map(|packet| packet.join(";"))).await;
 }
 
-async fn run_each(server: &Server, requests: impl Iterator<Item = String>) {
+pub async fn run_each(server: &Server, requests: impl Iterator<Item = String>) {
     let mut connection = server.connect().await;
     for request in requests {
         connection.query_drop(request).await.expect("write the workload");

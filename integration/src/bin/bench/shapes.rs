@@ -1,0 +1,128 @@
+//! Bulk and OLTP backlogs on tables of other shapes than sysbench's.
+
+use fastrand::Rng;
+use integration::{Server, inserts};
+
+use crate::{
+    Bench,
+    apply::Race,
+    workload::{run_each, run_packed},
+};
+
+const ROWS: usize = 100_000;
+const TRANSACTIONS: usize = 10_000;
+const TABLES: usize = 5_000;
+const ID: &str = "id INT PRIMARY KEY";
+
+/// A table that begins with the columns `k` and `c`. In its SQL, `#` stands for a row's number.
+#[derive(Clone)]
+struct Shape {
+    name: &'static str,
+    columns: String,
+    values: String,
+    finds_row: &'static str,
+    rows: usize,
+    transactions: usize,
+    tables: usize,
+    /// Each row has children, which a cascade deletes with it.
+    has_children: bool,
+    /// The least ratio for OLTP.
+    goal: f64,
+}
+
+fn shapes(bench: Bench) -> [Shape; 9] {
+    let [rows, transactions, tables] = [ROWS, TRANSACTIONS, TABLES].map(|size| bench.scaled(size));
+    let (finds_row, has_children, goal) = ("id = #", false, 2.0);
+    let shape = |name, columns: &str, values: &str| {
+        let (columns, values) = (columns.to_owned(), values.to_owned());
+        Shape { name, columns, values, finds_row, rows, transactions, tables: 1, has_children, goal }
+    };
+    let smaller = |by: usize, shape| Shape { rows: rows.div_ceil(by), ..shape };
+    let wide: String = (3..200).map(|n| format!(", c{n} {}", ["INT", "VARCHAR(20)"][n % 2])).collect();
+    let blob = "CONCAT(#, REPEAT(UNHEX(SHA2(#, 512)), 16384))";
+    [
+        Shape {
+            finds_row: "id = LEFT(SHA2(#, 256), 32)",
+            ..shape("text key", "id VARCHAR(40) PRIMARY KEY", "LEFT(SHA2(#, 256), 32)")
+        },
+        Shape {
+            finds_row: "shop = # % 100 AND id = # DIV 100",
+            ..shape("composite key", "shop INT, id INT, PRIMARY KEY (shop, id)", "# % 100, # DIV 100")
+        },
+        shape(
+            "unique keys",
+            &format!("{ID}, mail VARCHAR(60) UNIQUE, code BIGINT UNIQUE"),
+            "#, SHA2(RAND(), 224), UUID_SHORT()",
+        ),
+        Shape { has_children: true, ..smaller(3, shape("foreign keys", ID, "#")) },
+        Shape { goal: 1.0, transactions: transactions.div_ceil(10), ..smaller(50, shape("no key", "id INT", "#")) },
+        smaller(10, shape("200 columns", &format!("{ID}{wide}"), &format!("#{}", ", #".repeat(197)))),
+        Shape {
+            transactions: transactions.div_ceil(200),
+            ..smaller(500, shape("1 MB rows", &format!("{ID}, body LONGBLOB"), &format!("#, {blob}")))
+        },
+        smaller(rows, shape("one hot row", ID, "#")),
+        Shape { tables, ..smaller(tables, shape("many tables", ID, "#")) },
+    ]
+}
+
+pub async fn backlogs(bench: Bench) {
+    let mut race = Race::start(bench).await;
+    let wanted = std::env::var("CDC_SHAPES").unwrap_or_default();
+    for shape in shapes(bench).into_iter().filter(|shape| shape.name.contains(&wanted)) {
+        println!(" {}", shape.name);
+        race.prepare(async |source| shape.create(source).await).await;
+        race.run("bulk", &shape.table(0), Some(1.0), async |source| shape.fill(source).await).await;
+        race.run("OLTP", &shape.table(0), Some(shape.goal), async |source| shape.change(source).await).await;
+    }
+}
+
+impl Shape {
+    fn table(&self, number: usize) -> String {
+        format!("shop.`{} {number}`", self.name)
+    }
+
+    async fn create(&self, source: &Server) {
+        let create =
+            |n| format!("CREATE TABLE {} (k INT NOT NULL, c CHAR(64) NOT NULL, {})", self.table(n), self.columns);
+        let child = format!(
+            "CREATE TABLE shop.child (parent INT, line INT, c CHAR(64), PRIMARY KEY (parent, line),
+                 FOREIGN KEY (parent) REFERENCES {} (id) ON DELETE CASCADE)",
+            self.table(0)
+        );
+        run_each(source, (0..self.tables).map(create).chain(self.has_children.then_some(child))).await;
+    }
+
+    /// Both return the number of row changes.
+    async fn fill(&self, source: &Server) -> usize {
+        let values = format!("0, SHA2(n, 256), {}", self.values.replace('#', "n"));
+        let parents = (0..self.tables).map(|table| inserts(&self.table(table), self.rows, &values));
+        let children = if self.has_children { 2 * self.rows } else { 0 };
+        let all = Vec::from_iter(parents.chain([inserts("shop.child", children, "n DIV 2, n % 2, SHA2(n, 256)")]));
+        run_each(source, all.iter().flat_map(|inserts| inserts.split_terminator(';')).map(String::from)).await;
+        self.tables * self.rows + children
+    }
+
+    async fn change(&self, source: &Server) -> usize {
+        let mut dice = Rng::with_seed(1);
+        let transaction = |turn| {
+            let table = self.table(dice.usize(..self.tables));
+            let (row, values) = (self.finds_row, &self.values);
+            let children =
+                if self.has_children { "; INSERT INTO shop.child VALUES (#, 0, ''), (#, 1, '')" } else { "" };
+            let statements = [
+                format!("UPDATE {table} SET k = k + 1 WHERE {row}"),
+                format!("UPDATE {table} SET c = SHA2(-{turn}, 256) WHERE {row}"),
+                format!(
+                    "DELETE FROM {table} WHERE {row}; INSERT INTO {table} VALUES (0, '{turn}', {values}){children}"
+                ),
+            ];
+            format!(
+                "BEGIN; {}; COMMIT",
+                statements.map(|sql| sql.replace('#', &dice.usize(..self.rows).to_string())).join("; ")
+            )
+        };
+        run_packed(source, (0..self.transactions).map(transaction)).await;
+        self.transactions * if self.has_children { 6 } else { 4 }
+    }
+}
