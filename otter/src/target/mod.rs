@@ -42,7 +42,7 @@ pub async fn connect_to_primary(urls: &[MysqlUrl]) -> Result<Connection> {
             if urls.len() > 1 && connection.is_read_only().await? {
                 return Err(Fault::retry(
                     format!("{url} is read-only"),
-                    "make one of the target's servers the primary",
+                    "make one of the servers in that `url` list the primary",
                 ));
             }
             Ok(connection)

@@ -79,7 +79,8 @@ impl Twins {
         let renamed = sql.replace("app.", "whole.").replace("`app`", "whole").replace("FROM app", "FROM whole");
         let ((found, message), (expected, _)) =
             tokio::join!(ask(&mut self.routed, sql), ask(&mut self.whole, &renamed));
-        if found != expected {
+        let refuses_on_5_7 = self.whole.server_version().0 == 5 && message.contains("(small)` cannot be computed");
+        if found != expected && !refuses_on_5_7 {
             let [shown, wanted] = [found, expected].map(|reply| format!("{reply:?}"));
             panic!("{sql:.1000} {parameters:?}\n gives {shown:.1000} {message}\n   not {wanted:.1000}");
         }

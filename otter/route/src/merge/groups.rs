@@ -3,7 +3,7 @@
 //! Each shard groups its own rows, by the arguments of any DISTINCT aggregate as well, and sends the groups sorted. So the
 //! parts of a group meet in the merge, and only one group is held at a time.
 
-use mysql_common::constants::ColumnFlags;
+use mysql_common::constants::{ColumnFlags, ColumnType};
 
 use super::{
     Page,
@@ -152,7 +152,13 @@ impl<'a> Grouping<'a> {
                 && (is_extreme || slot.function == Function::Any)
                 && kind.column.decimals > 0
                 && self.parts.select.is_quotient(&slot.expression);
+            // MySQL 5.7 prints it with more digits or fewer, depending on how it groups.
+            let is_unsteady = is_extreme
+                && kind.column.kind == ColumnType::MYSQL_TYPE_FLOAT
+                && !self.parts.select.sql.dialect.mariadb
+                && !self.parts.select.sql.is_for_mysql_8();
             if is_cut
+                || is_unsteady
                 || slot.function == Function::Sum && !slot.distinct.iter().all(is_summable)
                 || kind.class == Class::Labels && slot.may_be_number
             {

@@ -198,7 +198,7 @@ impl<'a> Select<'a> {
 
     /// MySQL 8 alone leaves groups unsorted.
     pub fn sorts_groups(&self) -> bool {
-        self.sql.dialect.mariadb || self.sql.dialect.server_version < 80000
+        !self.sql.is_for_mysql_8()
     }
 
     pub fn orderings(&self, clause: Clause) -> Result<Vec<Ordering>> {

@@ -54,7 +54,7 @@ pub struct Bound {
 impl Template {
     fn new(sql: &Sql) -> Self {
         let marks: Vec<_> = sql.all().filter(|at| sql.is(*at, "?")).collect();
-        let keys = sql.split(if !derives_types(sql) || marks.is_empty() { 0..0 } else { sql.block(sql.all()).order });
+        let keys = sql.split(if !sql.is_for_mysql_8() || marks.is_empty() { 0..0 } else { sql.block(sql.all()).order });
         let alone = keys.iter().filter(|key| key.len() == 1 || sql.is_any(key.start + 1, &["asc", "desc"]));
         let sort_keys = alone.filter_map(|key| marks.binary_search(&key.start).ok()).collect();
         let marks = marks.iter().map(|at| sql.place(*at)).collect();
@@ -74,10 +74,6 @@ impl Template {
             .iter()
             .for_each(|part| text.extend_from_slice(part));
     }
-}
-
-fn derives_types(sql: &Sql) -> bool {
-    !sql.dialect.mariadb && sql.dialect.server_version >= 80000
 }
 
 fn id_of(request: &[u8]) -> u32 {
@@ -142,7 +138,7 @@ impl Session {
         if described.parameters.len() != template.marks.len() {
             return Err(unreadable("its parameters"));
         }
-        if derives_types(&sql) {
+        if sql.is_for_mysql_8() {
             template.derived = described.parameters.iter().map(|parameter| parameter.kind).collect();
         }
         Ok((template, Some((link, described))))

@@ -133,6 +133,11 @@ impl<'a> Sql<'a> {
         self.is_any(0, &["create", "alter"]) && head.any(|at| self.is_any(at, &PROGRAMS))
     }
 
+    /// Or later.
+    pub fn is_for_mysql_8(&self) -> bool {
+        !self.dialect.mariadb && self.dialect.server_version >= 80000
+    }
+
     pub fn len(&self) -> usize {
         self.tokens.len()
     }
