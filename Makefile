@@ -3,11 +3,14 @@
 
 CARGO ?= cargo
 SCALE ?= 1
+FAULTS ?= 1000
+SEED ?= 1
+MINUTES ?= 30
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LINTERS := $(TARGET)/linters
 PYTHON_FILES := $(shell find examples integration -name '*.py')
 
-.PHONY: build test test-all demo bench lint debug-programs
+.PHONY: build test test-all demo bench chaos soak lint debug-programs
 
 build:
 	$(CARGO) build --release
@@ -24,6 +27,14 @@ demo: debug-programs
 bench:
 	$(CARGO) build --release --workspace
 	@$(TARGET)/release/bench --scale $(SCALE) $(BENCH)
+
+chaos:
+	$(CARGO) build --release --workspace
+	@$(TARGET)/release/chaos --faults $(FAULTS) --seed $(SEED)
+
+soak:
+	$(CARGO) build --release --workspace
+	@$(TARGET)/release/chaos --soak $(MINUTES)
 
 lint: $(LINTERS)/bin/mypy
 	$(CARGO) fmt --all --check

@@ -58,8 +58,17 @@ impl Process {
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        self.assert_running();
-        kill_process(Pid::from_child(&self.child), signal).expect("signal a child");
+        if !self.signal_if_running(signal) {
+            self.assert_running();
+        }
+    }
+
+    pub fn signal_if_running(&mut self, signal: Signal) -> bool {
+        let is_running = self.exit_status().is_none();
+        if is_running {
+            kill_process(Pid::from_child(&self.child), signal).expect("signal a child");
+        }
+        is_running
     }
 
     /// Sends SIGSTOP, and returns once every thread has stopped.
@@ -76,9 +85,25 @@ impl Process {
 
     /// The most memory that it has had resident.
     pub fn peak_memory_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).expect("read /proc");
-        let figure = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        1024 * figure.and_then(|kibibytes| kibibytes.parse::<u64>().ok()).expect("a running process has VmHWM")
+        self.status_bytes("VmHWM:")
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.status_bytes("VmRSS:")
+    }
+
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(self.proc_folder().join("fd")).expect("read /proc").count()
+    }
+
+    pub fn proc_folder(&self) -> PathBuf {
+        format!("/proc/{}", self.child.id()).into()
+    }
+
+    fn status_bytes(&self, label: &str) -> u64 {
+        let status = fs::read_to_string(self.proc_folder().join("status")).expect("read /proc");
+        let figure = status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next());
+        1024 * figure.and_then(|kibibytes| kibibytes.parse::<u64>().ok()).expect("the process runs")
     }
 }
 

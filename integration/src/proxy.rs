@@ -30,10 +30,18 @@ pub struct Proxy {
     acceptor: JoinHandle<()>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Side {
+    Client,
+    Server,
+}
+
 #[derive(Default)]
 struct State {
     cuts: u64,
     is_severed: bool,
+    /// The side that is not told of a cut.
+    stranded: Option<Side>,
     one_way_delay: Duration,
     bytes_passed: u64,
     freeze_at_bytes: Option<u64>,
@@ -80,8 +88,13 @@ impl Proxy {
         self.state.send_modify(|state| (state.is_severed, state.cuts) = (true, state.cuts + 1));
     }
 
+    /// Closes every open connection, but leaves this side of it open and silent until [`Self::heal`]. New ones work.
+    pub fn strand(&self, side: Side) {
+        self.state.send_modify(|state| (state.stranded, state.cuts) = (Some(side), state.cuts + 1));
+    }
+
     pub fn heal(&self) {
-        self.state.send_modify(|state| state.is_severed = false);
+        self.state.send_modify(|state| (state.is_severed, state.stranded) = (false, None));
     }
 
     /// Closes every open connection. New ones work.
@@ -137,20 +150,30 @@ async fn reach(state: &watch::Sender<State>, holds: impl FnMut(&State) -> bool) 
 
 async fn accept(listener: TcpListener, server: SocketAddr, state: watch::Sender<State>) {
     let mut connections = JoinSet::new();
-    while let Ok((client, _)) = listener.accept().await {
+    while let Ok((mut client, _)) = listener.accept().await {
+        while connections.try_join_next().is_some() {}
         let (state, cuts_before) = (state.clone(), state.borrow().cuts);
         connections.spawn(async move {
+            let mut to_server = None;
+            let connect_and_relay =
+                async { relay(&mut client, to_server.insert(TcpStream::connect(server).await?), &state).await };
             tokio::select! {
                 biased;
                 () = reach(&state, |state| state.is_severed || state.cuts > cuts_before) => {}
-                _closed = relay(client, server, &state) => {}
+                _closed = connect_and_relay => return,
             }
+            let stranded = state.borrow().stranded;
+            match stranded {
+                Some(Side::Client) => drop(to_server),
+                Some(Side::Server) => drop(client),
+                None => return,
+            }
+            reach(&state, |state| state.stranded.is_none()).await;
         });
     }
 }
 
-async fn relay(mut client: TcpStream, server: SocketAddr, state: &watch::Sender<State>) -> io::Result<()> {
-    let mut server = TcpStream::connect(server).await?;
+async fn relay(client: &mut TcpStream, server: &mut TcpStream, state: &watch::Sender<State>) -> io::Result<()> {
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
@@ -166,7 +189,7 @@ async fn relay(mut client: TcpStream, server: SocketAddr, state: &watch::Sender<
         // The server answers, reads our end of input and closes: by then the request has been carried out.
         server.write_all(&request).await?;
         server.shutdown().await?;
-        tokio::io::copy(&mut server, &mut tokio::io::sink()).await?;
+        tokio::io::copy(server, &mut tokio::io::sink()).await?;
         state.send_modify(|state| state.replies_dropped += 1);
     }
     Ok(())

@@ -55,7 +55,11 @@ impl Webhook {
     }
 
     pub async fn next(&mut self) -> Delivery {
-        within(PATIENCE, "a webhook is called", self.requests.recv()).await.expect("the server runs")
+        within(PATIENCE, "a webhook is called", self.next_without_deadline()).await
+    }
+
+    pub async fn next_without_deadline(&mut self) -> Delivery {
+        self.requests.recv().await.expect("the server runs")
     }
 
     /// Accepts pages until one has an event that is `wanted`. Returns the events of them all.

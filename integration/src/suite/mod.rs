@@ -156,6 +156,10 @@ impl Suite {
         self.daemons.get_mut(&program).unwrap_or_else(|| panic!("{} is not started", program.name()))
     }
 
+    pub fn daemons(&mut self) -> impl Iterator<Item = (Program, &mut Process)> {
+        self.daemons.iter_mut().map(|(program, process)| (*program, process))
+    }
+
     /// All that a daemon has logged, over all its starts.
     pub fn log(&self, program: Program) -> String {
         read_log(&self.log_path(program))

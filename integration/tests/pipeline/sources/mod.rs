@@ -10,13 +10,13 @@ mod history;
 mod log_formats;
 mod random_columns;
 mod random_rows;
-pub mod replication;
 mod start;
 mod statements;
 mod timing;
 mod unknown_columns;
 mod xa;
 
+pub use integration::replication;
 use integration::{Program, Suite, TOPIC, until};
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! The servers' own replication and binlog upkeep, in each flavor's words.
 
-use integration::{Flavor, PATIENCE, Server, until};
+use crate::{Flavor, PATIENCE, Server, until};
 
 /// Rewrites a statement for the servers that lack the newer words.
 fn in_dialect(flavor: Flavor, statement: &str) -> String {
@@ -10,21 +10,31 @@ fn in_dialect(flavor: Flavor, statement: &str) -> String {
     statement.replace("REPLICATION SOURCE", "MASTER").replace("SOURCE", "MASTER").replace("REPLICA", "SLAVE")
 }
 
-/// A read-only replica that follows by GTID and logs what it applies.
-pub async fn replica_of(primary: &Server) -> Server {
-    let flavor = primary.flavor();
+/// For a server that can follow by GTID, and logs what it applies.
+pub fn options(flavor: Flavor) -> Vec<&'static str> {
     let logs_updates: &[&str] = if flavor.is_mysql_8_or_later() { &[] } else { &["--log-slave-updates"] };
-    let replica = Server::start(flavor, &[flavor.gtid_options(), logs_updates, &["--relay-log=relay"]].concat()).await;
-    let by_gtid = if flavor.is_mariadb() { "SOURCE_USE_GTID = slave_pos" } else { "SOURCE_AUTO_POSITION = 1" };
+    [flavor.gtid_options(), logs_updates, &["--relay-log=relay"]].concat()
+}
+
+pub async fn replica_of(primary: &Server) -> Server {
+    let replica = Server::start(primary.flavor(), &options(primary.flavor())).await;
+    follow(&replica, primary).await;
+    replica
+}
+
+/// Makes a server a read-only replica, which may have been the primary before.
+pub async fn follow(replica: &Server, primary: &Server) {
+    let flavor = primary.flavor();
+    let by_gtid = if flavor.is_mariadb() { "SOURCE_USE_GTID = current_pos" } else { "SOURCE_AUTO_POSITION = 1" };
     let follow = format!(
         "SET GLOBAL read_only = ON;
-         CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {}, SOURCE_USER = 'root', {by_gtid};
+         CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {}, SOURCE_USER = 'root',
+             SOURCE_CONNECT_RETRY = 1, {by_gtid};
          START REPLICA",
         primary.port()
     );
     replica.sql(&in_dialect(flavor, &follow)).await;
-    catch_up(&replica, primary).await;
-    replica
+    catch_up(replica, primary).await;
 }
 
 pub async fn catch_up(replica: &Server, primary: &Server) {
