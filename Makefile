@@ -1,19 +1,26 @@
 # make test CDC_FLAVORS=5.7,mariadb TEST=crash    some flavors; only tests whose names contain a word
 # make bench BENCH="decode apply" SCALE=0.1       some benchmarks; a tenth of the work
+# make dist PROFILE=dev                           an archive of debug builds
 
 CARGO ?= cargo
 SCALE ?= 1
 FAULTS ?= 1000
 SEED ?= 1
 MINUTES ?= 30
+PROFILE ?= release
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LINTERS := $(TARGET)/linters
 PYTHON_FILES := $(shell find examples integration -name '*.py')
 
-.PHONY: build test test-all demo bench chaos soak lint debug-programs
+.PHONY: build dist test test-all demo bench chaos soak lint debug-programs
 
 build:
 	$(CARGO) build --release
+
+# With --workspace it shares its build with the tests or the benchmarks.
+dist:
+	$(CARGO) build --locked --profile $(PROFILE) --workspace --bin erosa --bin eromanga --bin otter
+	@packaging/archive $(TARGET)/$(PROFILE:dev=debug) $(TARGET)/dist
 
 test: debug-programs
 	$(CARGO) test --workspace --no-fail-fast -- $(TEST)
@@ -42,7 +49,7 @@ lint: $(LINTERS)/bin/mypy
 	$(LINTERS)/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(LINTERS)/bin/ruff format --no-cache --check --line-length 120 $(PYTHON_FILES)
 	$(LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir $(LINTERS)/cache $(PYTHON_FILES)
-	$(LINTERS)/bin/shellcheck .ci/run examples/*.sh
+	$(LINTERS)/bin/shellcheck .ci/run packaging/archive examples/*.sh
 
 $(LINTERS)/bin/mypy:
 	python3 -m venv --clear $(LINTERS)

@@ -47,7 +47,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli: Cli = cdc_program::command_line(include_str!("examples.txt"));
     cdc_program::main(cdc_program::until_signal(async {
         let mut config = cli.config.load()?;
         let joined = |tables: Vec<String>| (!tables.is_empty()).then(|| tables.join(","));

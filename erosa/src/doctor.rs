@@ -14,14 +14,19 @@ use crate::{
 };
 
 pub async fn problems(config: &Config, topic: &str) -> Result<Vec<Fault>> {
-    let server = config.source(topic)?;
+    let mut problems = server_problems(topic, config.source(topic)?).await;
+    problems.extend(BrokerClient::new(config, topic).topic_status().await.map_or_else(Some, |status| status.fault));
+    Ok(problems)
+}
+
+/// Those that can be found without a broker.
+pub(crate) async fn server_problems(topic: &str, server: &Server) -> Vec<Fault> {
     let mut problems = Vec::new();
     for url in &server.urls {
         let found = examine(topic, server, url, &mut problems).await;
         problems.extend(found.err());
     }
-    problems.extend(BrokerClient::new(config, topic).topic_status().await.map_or_else(Some, |status| status.fault));
-    Ok(problems)
+    problems
 }
 
 async fn examine(topic: &str, server: &Server, url: &MysqlUrl, problems: &mut Vec<Fault>) -> Result<()> {

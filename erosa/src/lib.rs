@@ -6,6 +6,7 @@ mod capture;
 pub mod doctor;
 mod dump;
 mod follow;
+mod init;
 mod merge;
 mod schema;
 mod snapshot;
@@ -16,6 +17,7 @@ mod watch;
 
 pub use capture::{assume, capture, skip};
 pub use dump::{DumpOptions, dump_bytes, dump_files, dump_server};
+pub use init::Init;
 pub use merge::{merge, merge_subscription, skip_cluster};
 pub use snapshot::{Chunk, Selection, read_rows};
 pub use source::Until;

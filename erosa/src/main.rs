@@ -20,6 +20,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Look at a server, write a configuration for it, and list what stands in the way
+    Init(erosa::Init),
     /// Capture every server that has `capture` and merge every cluster that has a stream, or those named
     Run { servers: Vec<String> },
     /// Print the changes in binlog files, or on a live server, as JSON lines
@@ -67,9 +69,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { config, command } = Cli::parse();
+    let Cli { config, command } = cdc_program::command_line(include_str!("examples.txt"));
     cdc_program::main(async {
         match command {
+            Command::Init(init) => init.run(&config).await,
             Command::Run { servers } => {
                 let config = config.load()?;
                 let publish = |topic: String| match config.clusters.contains_key(&topic) {

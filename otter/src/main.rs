@@ -28,7 +28,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli: Cli = cdc_program::command_line(include_str!("examples.txt"));
     cdc_program::main(async {
         match cli.command {
             Command::Sync(command) => command.run(&cli.config.load()?).await,

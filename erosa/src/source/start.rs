@@ -28,8 +28,13 @@ impl Source {
             }
             Start::Position { file, offset } => {
                 let position = Position { file: file.clone(), offset: *offset };
-                if !self.is_between_transactions(&position).await? {
-                    return Err(self.no_such_place(&position));
+                // A server sends from any offset, and a topic that has begun at a wrong one cannot be given another.
+                let gap = self.gap_before(&position).await?;
+                if gap != position {
+                    return Err(Fault::reconfigure(
+                        format!("{position} is inside a transaction in the binlog of {}", self.url()),
+                        format!("give {gap}, where that transaction begins"),
+                    ));
                 }
                 self.place_at(position).await
             }
@@ -76,11 +81,12 @@ impl Source {
         )
     }
 
-    /// A server sends from any offset, and a topic that has begun at a wrong one cannot be given another `start`.
-    async fn is_between_transactions(&mut self, position: &Position) -> Result<bool> {
+    /// The position itself if it is between transactions, or else the start of the one that holds it.
+    pub async fn gap_before(&mut self, position: &Position) -> Result<Position> {
         if !self.files().await?.contains(&position.file) {
-            return Ok(false);
+            return Err(self.no_such_place(position));
         }
+        let (mut gap, mut is_in_file) = (FIRST_EVENT, false);
         let find = |event: &Event<'_>| {
             let follows_a_gap = matches!(
                 event.header.kind,
@@ -94,10 +100,20 @@ impl Source {
                     | kind::ROTATE
                     | kind::STOP
             );
-            let stops = event.file != position.file || (follows_a_gap && event.start >= position.offset);
-            Ok(if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            if event.file != position.file {
+                return Ok(ControlFlow::Break(()));
+            }
+            if follows_a_gap && event.start <= position.offset {
+                gap = gap.max(event.start);
+            }
+            is_in_file = event.start >= position.offset;
+            Ok(if is_in_file { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         };
-        Ok(self.scan(&self.start_of(position.file.clone()), find).await? == *position)
+        match self.scan(&self.start_of(position.file.clone()), find).await? {
+            _ if is_in_file => Ok(Position { file: position.file.clone(), offset: gap }),
+            end if end == *position => Ok(end),
+            _ => Err(self.no_such_place(position)),
+        }
     }
 
     async fn place_at(&mut self, position: Position) -> Result<Place> {

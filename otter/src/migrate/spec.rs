@@ -1,9 +1,9 @@
 //! What the user asks for.
 
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use cdc_change::TableName;
-use cdc_config::{MysqlUrl, TlsMode};
+use cdc_config::MysqlUrl;
 use cdc_mysql::quote;
 use cdc_program::{Fault, Result};
 use serde::{Deserialize, Serialize};
@@ -80,7 +80,6 @@ pub struct Spec {
 pub struct Destination {
     pub table: TableName,
     server: String,
-    tls_ca: Option<PathBuf>,
 }
 
 impl std::fmt::Display for Destination {
@@ -92,7 +91,7 @@ impl std::fmt::Display for Destination {
 
 impl Destination {
     pub fn url(&self, given: Option<&str>) -> Result<MysqlUrl> {
-        let url = MysqlUrl { tls_ca: self.tls_ca.clone(), ..MysqlUrl::from_argument(&self.server)? };
+        let url = MysqlUrl::from_argument(&self.server)?;
         let Some(given) = given.map(MysqlUrl::from_argument).transpose()? else { return Ok(url) };
         if (&given.host, given.port) != (&url.host, url.port) {
             return Err(Fault::reconfigure(
@@ -104,23 +103,8 @@ impl Destination {
     }
 
     fn new(text: &str, table: TableName) -> Result<Self> {
-        let MysqlUrl { host, port, user, tls, tls_ca, .. } = MysqlUrl::from_argument(text)?;
-        let tls = match tls {
-            TlsMode::Disabled => "DISABLED",
-            TlsMode::Required => "REQUIRED",
-            TlsMode::VerifyCa => "VERIFY_CA",
-            TlsMode::VerifyIdentity => "VERIFY_IDENTITY",
-        };
-        let user = percent_encoding::utf8_percent_encode(&user, percent_encoding::NON_ALPHANUMERIC);
-        let host = if host.contains(':') { format!("[{host}]") } else { host };
-        Ok(Self { table, server: format!("mysql://{user}@{host}:{port}?ssl-mode={tls}"), tls_ca })
+        Ok(Self { table, server: MysqlUrl::from_argument(text)?.without_password() })
     }
-}
-
-fn database_in(url: &str) -> Option<String> {
-    let (_, path) = url.trim().rsplit_once('@')?.1.split('?').next()?.split_once('/')?;
-    Some(percent_encoding::percent_decode_str(path.trim_end_matches('/')).decode_utf8_lossy().into_owned())
-        .filter(|name| !name.is_empty())
 }
 
 /// A name, in backticks or as it is up to `end`, and what follows it.
@@ -140,7 +124,7 @@ fn table_name(text: &str, url: &str) -> Result<TableName> {
     let (first, rest) = take_name(text, '.');
     let (database, table) = match rest.strip_prefix('.') {
         Some(rest) => (Some(first), take_name(rest, '\0').0),
-        None => (database_in(url), first),
+        None => (MysqlUrl::database_in(url), first),
     };
     match database.filter(|database| !database.is_empty() && !table.is_empty()) {
         Some(database) => Ok(TableName { database, table }),
@@ -159,7 +143,8 @@ impl Change {
     pub fn spec(&self, subject: &Subject) -> Result<Option<Spec>> {
         let table = subject.table()?;
         let destination = |url: &String| {
-            let same_name = TableName::new(database_in(url).as_ref().unwrap_or(&table.database), &table.table);
+            let same_name =
+                TableName::new(MysqlUrl::database_in(url).as_ref().unwrap_or(&table.database), &table.table);
             Destination::new(url, self.to_table.as_ref().map_or(Ok(same_name), |name| table_name(name, url))?)
         };
         let spec = Spec {

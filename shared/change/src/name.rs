@@ -49,6 +49,12 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// Every table of a database. A character that no pattern can spell there becomes `?`.
+    pub fn of_database(name: &str) -> Self {
+        let name = name.replace(|c: char| c.is_whitespace() || ".*\\`".contains(c), "?");
+        Self { database: WildMatch::new(&name), table: WildMatch::new("*") }
+    }
+
     pub fn covers(&self, name: &TableName) -> bool {
         let is_hidden =
             name.table.contains(TableName::WORKING_MARK) && !self.table.pattern().contains(TableName::WORKING_MARK);

@@ -20,7 +20,7 @@ pub fn load(path: &Path) -> Result<Config> {
         |error| {
             let fix = match error.kind() {
                 std::io::ErrorKind::InvalidData => "save it as UTF-8",
-                _ => "create it as docs/configuration.md shows, or name another file with -c",
+                _ => "create it with `erosa init`, or name another file with -c",
             };
             Fault::reconfigure(format!("cannot read {}: {error}", path.display()), fix)
         },

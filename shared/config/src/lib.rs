@@ -39,6 +39,10 @@ pub struct ConfigOption {
 }
 
 impl ConfigOption {
+    pub fn path(&self) -> &Path {
+        &self.config
+    }
+
     pub fn load(&self) -> Result<Config> {
         file::load(&self.config)
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use cdc_program::{Fault, Result};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Deserializer, de};
 use url::{Host, Url};
 
@@ -59,6 +59,32 @@ impl MysqlUrl {
         let mut url: Self = text.parse().map_err(|error| Fault::reconfigure(error, "correct --url"))?;
         url.password = url.password.or_else(|| std::env::var("MYSQL_PWD").ok().map(Secret));
         Ok(url)
+    }
+
+    /// The database in a URL's path, which only some commands have a use for.
+    pub fn database_in(text: &str) -> Option<String> {
+        let (_, path) = text.trim().rsplit_once('@')?.1.split('?').next()?.split_once('/')?;
+        Some(percent_decode_str(path.trim_end_matches('/')).decode_utf8_lossy().into_owned())
+            .filter(|name| !name.is_empty())
+    }
+
+    /// A URL that may be stored, and means the same from any folder.
+    pub fn without_password(&self) -> String {
+        const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.').remove(b'/');
+        let Self { host, port, user, tls, tls_ca, password: _ } = self;
+        let host = if host.contains(':') { format!("[{host}]") } else { host.clone() };
+        let mut text = format!("mysql://{}@{host}:{port}", utf8_percent_encode(user, ENCODED));
+        text.push_str(match tls {
+            TlsMode::Disabled => return text,
+            TlsMode::Required => "?ssl-mode=REQUIRED",
+            TlsMode::VerifyCa => "?ssl-mode=VERIFY_CA",
+            TlsMode::VerifyIdentity => "?ssl-mode=VERIFY_IDENTITY",
+        });
+        if let Some(file) = tls_ca.as_ref().and_then(|file| std::path::absolute(file).ok()) {
+            text.push_str("&ssl-ca=");
+            text.extend(utf8_percent_encode(&file.to_string_lossy(), ENCODED));
+        }
+        text
     }
 }
 
@@ -140,6 +166,14 @@ mod tests {
             let url: MysqlUrl = text.parse().unwrap();
             assert_eq!(url.password.as_ref().unwrap().expose(), "p@ss/#?:");
             assert_eq!(url.to_string(), "me@db:7");
+        }
+    }
+
+    #[test]
+    fn a_stored_url_loses_only_its_password() {
+        for place in ["db:7", "[::1]?ssl-mode=required", "db/shop?ssl-mode=VERIFY_CA&ssl-ca=/a%20%26%40b/ca.pem"] {
+            let url: MysqlUrl = format!("mysql://m%3Ae@corp:hush@{place}").parse().unwrap();
+            assert_eq!(url.without_password().parse(), Ok(MysqlUrl { password: None, ..url }));
         }
     }
 

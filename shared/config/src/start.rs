@@ -1,6 +1,6 @@
 //! Where a new topic starts.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use serde::Deserialize;
 
@@ -49,6 +49,18 @@ impl FromStr for Start {
     }
 }
 
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Now => f.write_str("now"),
+            Self::Earliest => f.write_str("earliest"),
+            Self::Position { file, offset } => write!(f, "{file}:{offset}"),
+            Self::After(gtids) => f.write_str(gtids),
+            Self::Time(time) => time.fmt(f),
+        }
+    }
+}
+
 impl TryFrom<String> for Start {
     type Error = String;
 
@@ -67,6 +79,13 @@ mod tests {
         assert_eq!("1970-01-01 08:00:01+08:00".parse(), Ok(Start::Time(jiff::Timestamp::from_second(1).unwrap())));
         for gtids in ["0-1-5,1-2-9", "3e11fa47-71ca-11e1-9e33-c80aa9429562:1-5"] {
             assert_eq!(gtids.parse(), Ok(Start::After(gtids.into())));
+        }
+    }
+
+    #[test]
+    fn each_notation_prints_as_it_is_read() {
+        for text in ["now", "earliest", "binlog.000042:4", "0-1-5,1-2-9", "2027-01-02T08:00:00.5Z"] {
+            assert_eq!(text.parse::<Start>().unwrap().to_string(), text);
         }
     }
 

@@ -1,5 +1,6 @@
 //! What every program needs: faults, retries, logs, signals and exit statuses.
 
+mod command_line;
 mod fault;
 mod retry;
 
@@ -8,6 +9,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+pub use command_line::command_line;
 pub use fault::{Fault, Recovery, Result};
 pub use retry::Retries;
 use tokio::signal::unix::{SignalKind, signal};

@@ -41,6 +41,7 @@ async fn a_topic_starts_at_a_position_a_gtid_set_a_time_or_the_earliest_binlog()
             suite.configure(&starting_at(start));
             assert_mentions(&erosa_fails(&mut suite, 2).await, &[start]);
         }
+        assert_mentions(&suite.log(Program::Erosa), &[&format!("give {position}, where that transaction begins")]);
         suite.configure(&starting_at(&position.to_string()));
         suite.start(Program::Erosa).await;
         assert_eq!(ids(&published(&mut suite, "shop.item", 6).await), [3, 4, 5, 6]);
