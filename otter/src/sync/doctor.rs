@@ -37,7 +37,7 @@ pub async fn examine(config: &Config, sync: &Hop, target: &mut Connection, probl
         return Ok(());
     }
     let has_begun = Marks::exist(target, &sync.name).await.unwrap_or(false);
-    let mut source = Connection::open(&config.server(&sync.from)?.urls[0]).await?;
+    let mut source = target::connect_to_primary(&config.server(&sync.from)?.urls).await?;
     let mut occupied = Vec::new();
     let tables = list_tables(&mut source, |table| sync.tables.covers(table)).await?;
     problems.extend(

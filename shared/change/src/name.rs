@@ -51,7 +51,7 @@ pub struct Pattern {
 impl Pattern {
     /// Every table of a database. A character that no pattern can spell there becomes `?`.
     pub fn of_database(name: &str) -> Self {
-        let name = name.replace(|c: char| c.is_whitespace() || ".*\\`".contains(c), "?");
+        let name = name.replace(|c: char| c.is_whitespace() || ".,%*\\`".contains(c), "?");
         Self { database: WildMatch::new(&name), table: WildMatch::new("*") }
     }
 

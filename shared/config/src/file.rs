@@ -10,9 +10,10 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use crate::Config;
+use crate::{Config, mysql_url::without_line_end};
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
+const SINGLE_QUOTES: &str = "put the text in 'single quotes', between which `\\` and `\"` stand for themselves";
 
 pub fn load(path: &Path) -> Result<Config> {
     let mut text = String::new();
@@ -38,28 +39,41 @@ fn parse(text: &str, folder: &Path, environment: Environment) -> Result<Config> 
     let at = |offset: usize, fault: Fault| {
         fault.about(format_args!("line {}", text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1))
     };
-    let from_toml = |error: toml::de::Error| {
-        let offset = error.span().map_or(0, |span| span.start);
+    let offset_of = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
+    let from_syntax = |error| {
+        let offset = offset_of(&error);
         let line_start = text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();
-        // These look like plain ones, and come with text that is pasted from a web page.
-        match line.chars().find(|c| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(*c))) {
-            Some(odd) => at(
-                offset,
-                Fault::reconfigure(format!("it holds {}", odd.escape_unicode()), "type its spaces and quotes again"),
-            ),
-            None => at(offset, explain(error.message())),
-        }
+        at(offset, explain_typing(line).unwrap_or_else(|| explain(error.message())))
     };
-    let mut table = DeTable::parse(text).map_err(from_toml)?;
-    for (_, value) in table.get_mut().iter_mut() {
-        expand_all(value, environment).map_err(|(offset, fault)| at(offset, fault))?;
-    }
-    let mut config = Config::deserialize(toml::de::Deserializer::from(table)).map_err(from_toml)?;
+    let mut table = DeTable::parse(text).map_err(from_syntax)?;
+    expand_table(table.get_mut(), environment).map_err(|(offset, fault)| at(offset, fault))?;
+    let config = Config::deserialize(toml::de::Deserializer::from(table));
+    let mut config = config.map_err(|error| at(offset_of(&error), explain(error.message())))?;
     config.complete(folder)?;
     let sites = config.servers.values_mut().filter_map(|server| server.broker.as_mut());
     config.broker.complete(folder, sites).map_err(|fault| fault.about("[broker]"))?;
     Ok(config)
+}
+
+/// Why a line that looks right to its writer is not TOML.
+fn explain_typing(line: &str) -> Option<Fault> {
+    // These look like plain ones, and come from a web page or an input method.
+    let is_lookalike = |c: &char| !c.is_ascii() && (c.is_whitespace() || "“”‘’＂＝［］，\u{200b}\u{feff}".contains(*c));
+    let (error, fix) = if let Some(odd) = line.chars().find(is_lookalike) {
+        (format!("it holds {}", odd.escape_unicode()), "type its spaces, quotes and punctuation again")
+    } else if line.contains('\r') {
+        ("it ends in a carriage return alone".to_owned(), "save the file with Unix or Windows line ends")
+    } else if line.contains('\0') {
+        ("it holds a zero byte".to_owned(), "save the file as UTF-8")
+    } else if line.trim_start().starts_with("```") {
+        ("it is a code fence".to_owned(), "delete the lines that begin with ```")
+    } else if line.contains('\\') || line.matches('"').count() % 2 == 1 {
+        ("a quote is missing, or the text holds a quote or a backslash".to_owned(), SINGLE_QUOTES)
+    } else {
+        return None;
+    };
+    Some(Fault::reconfigure(error, fix))
 }
 
 /// Splits a message from serde, or from one of our own types, into the error and its fix.
@@ -85,6 +99,8 @@ fn explain(message: &str) -> Fault {
         let expected = expected
             .replace("usize", "a whole number")
             .replace("u8", "a whole number")
+            .replace("a whole number", "a whole number, without quotes")
+            .replace("a boolean", "true or false, without quotes")
             .replace("a sequence", "a list in [brackets]")
             .replace("a string", "text in \"quotes\"");
         return Fault::reconfigure("the value has the wrong type", format!("write {expected}"));
@@ -99,12 +115,21 @@ pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&
     known.max_by(|a, b| strsim::jaro_winkler(&name, a).total_cmp(&strsim::jaro_winkler(&name, b)))
 }
 
-fn expand_all(value: &mut Spanned<DeValue>, environment: Environment) -> Result<(), (usize, Fault)> {
+fn expand_table(table: &mut DeTable, environment: Environment) -> Result<(), (usize, Fault)> {
+    table.iter_mut().try_for_each(|(key, value)| expand_value(key.get_ref(), value, environment))
+}
+
+fn expand_value(key: &str, value: &mut Spanned<DeValue>, environment: Environment) -> Result<(), (usize, Fault)> {
     let offset = value.span().start;
     match value.get_mut() {
+        // Otherwise a typed `\t` or `\n` would pass for a wrong password.
+        DeValue::String(text) if ["url", "password"].contains(&key) && text.trim().contains(char::is_control) => {
+            let error = format!("`{key}` holds a control character, as a backslash makes between double quotes");
+            return Err((offset, Fault::reconfigure(error, SINGLE_QUOTES)));
+        }
         DeValue::String(text) => *text = Cow::Owned(expand(text, environment).map_err(|fault| (offset, fault))?),
-        DeValue::Array(items) => items.iter_mut().try_for_each(|item| expand_all(item, environment))?,
-        DeValue::Table(table) => table.iter_mut().try_for_each(|(_, item)| expand_all(item, environment))?,
+        DeValue::Array(items) => items.iter_mut().try_for_each(|item| expand_value(key, item, environment))?,
+        DeValue::Table(table) => expand_table(table, environment)?,
         _ => {}
     }
     Ok(())
@@ -112,6 +137,7 @@ fn expand_all(value: &mut Spanned<DeValue>, environment: Environment) -> Result<
 
 /// Replaces `${NAME}`. `$${` stands for `${`.
 fn expand(mut text: &str, environment: Environment) -> Result<String> {
+    const PLAIN: &str = "write `$${` for a plain `${`";
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once("${") {
         expanded.push_str(before);
@@ -120,16 +146,24 @@ fn expand(mut text: &str, environment: Environment) -> Result<String> {
             text = rest;
             continue;
         }
-        let unclosed = || Fault::reconfigure("a `${` has no `}`", "close it, or write `$${` for a plain `${`");
-        let (name, after) = rest.split_once('}').ok_or_else(unclosed)?;
+        // What is no name may be part of a password, and is not shown.
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+        let nameless =
+            || Fault::reconfigure("a `${` is not followed by a name and `}`", format!("correct it, or {PLAIN}"));
+        let (name, after) = rest.split_once('}').filter(|(name, _)| is_name(name)).ok_or_else(nameless)?;
         let value = environment(name).ok_or_else(|| {
-            Fault::reconfigure(format!("the environment has no `{name}`"), format!("export {name} for this program"))
+            Fault::reconfigure(
+                format!("the environment has no `{name}`"),
+                format!("export it for this program, or {PLAIN}"),
+            )
         })?;
-        let is_url_password = expanded.contains("://") && expanded.ends_with(':') && after.starts_with('@');
-        if is_url_password {
-            expanded.extend(utf8_percent_encode(&value, NON_ALPHANUMERIC));
+        let value = without_line_end(&value);
+        let is_in_password =
+            expanded.split_once("://").is_some_and(|(_, login)| login.contains(':')) && after.contains('@');
+        if is_in_password {
+            expanded.extend(utf8_percent_encode(value, NON_ALPHANUMERIC));
         } else {
-            expanded.push_str(&value);
+            expanded.push_str(value);
         }
         text = after;
     }
@@ -152,6 +186,54 @@ mod tests {
         let config = read(&format!("\u{feff}{}", SERVERS.replace('\n', "\r\n"))).unwrap();
         assert_eq!(config.servers["a"].urls[0].password.as_ref().unwrap().expose(), "a%41@/b");
         assert_eq!(config.broker.data_dir, Path::new("/etc/cdc/data"));
+    }
+
+    #[test]
+    fn a_password_is_the_same_however_it_is_given() {
+        const PASSWORD: &str = r#" p@:/#?&%4 "\t${x}é$"#;
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("pw"), format!("\u{feff}{PASSWORD}\r\n")).unwrap();
+        let environment = |name: &str| Some(if name == "PW" { format!("{PASSWORD}\r") } else { "7".to_owned() });
+        let password = |keys: &str| {
+            let config = parse(&format!("[servers.a]\r\n{keys}\r\n"), folder.path(), &environment).unwrap();
+            let url = &config.servers["a"].urls[0];
+            assert_eq!(url.to_string(), "me@h:7");
+            url.password.as_ref().unwrap().expose().to_owned()
+        };
+        let typed = PASSWORD.replace("${", "$${");
+        assert_eq!(password(&format!("url = 'mysql://me:{typed}@h:7'")), PASSWORD);
+        assert_eq!(password("url = 'mysql://me:${PW}@h:${PORT}'"), PASSWORD);
+        assert_eq!(password("url = 'mysql://me:x${PW}1@h:7'"), format!("x{PASSWORD}1"));
+        for key in [&format!("password = '{typed}'"), "password = '${PW}'", "password_file = 'pw'"] {
+            assert_eq!(password(&format!("url = 'mysql://me@h:7'\n{key}")), PASSWORD, "{key}");
+        }
+        let config = read(&SERVERS.replace(":${PW}", ":x${PW}")).unwrap();
+        assert_eq!(config.servers["a"].urls[0].password.as_ref().unwrap().expose(), "xa%41@/b");
+    }
+
+    #[test]
+    fn what_only_looks_right_is_refused_with_its_cause() {
+        let with_password = |password| SERVERS.replace("${PW}", password);
+        let cases = [
+            (SERVERS.replace('\n', "\r"), "carriage return"),
+            (format!("```toml\n{SERVERS}```\n"), "line 1: it is a code fence"),
+            (SERVERS.chars().flat_map(|c| [c, '\0']).collect(), "UTF-8"),
+            (SERVERS.replacen('=', "＝", 1), "line 2: it holds \\u{ff1d}"),
+            (with_password(r"42\q42"), "single quotes"),
+            (with_password(r"42\t42"), "single quotes"),
+            (with_password("42\"42"), "single quotes"),
+            (with_password("${42!42}"), "`$${`"),
+            (SERVERS.replace("s.*", "s.*, t.*"), "its own quotes"),
+            (SERVERS.replace("s.*", "s.%"), "`*` for any"),
+            (format!("{SERVERS}exclude_columns = ['s.t.a, s.t.b']"), "its own quotes"),
+            ("[broker]\ndata_dir = ''".to_owned(), "`data_dir` is empty"),
+            ("[broker]\nconnections_max = '99'".to_owned(), "a whole number, without quotes"),
+            ("[broker]\nexpire_unacknowledged = 'true'".to_owned(), "true or false"),
+        ];
+        for (text, cause) in cases {
+            let fault = read(&text).unwrap_err().to_string();
+            assert!(fault.contains(cause) && !fault.contains("42"), "{text}\n{fault}");
+        }
     }
 
     #[test]

@@ -197,6 +197,7 @@ impl Config {
 
     /// Reads the files that values name, and checks what spans sections.
     fn complete(&mut self, folder: &Path) -> Result<()> {
+        require(!self.broker.data_dir.as_os_str().is_empty(), "[broker]: `data_dir` is empty", "name a folder")?;
         self.broker.data_dir = folder.join(&self.broker.data_dir);
         for (name, server) in &mut self.servers {
             check_name(name)?;
@@ -225,6 +226,20 @@ impl Config {
 
 impl Server {
     fn complete(&mut self, folder: &Path) -> Result<()> {
+        // Each would be taken for a name that is yet to come, and capture or exclude nothing.
+        let tables = self.capture.0.iter().chain(self.exclude_columns.iter().map(|(tables, _)| tables));
+        for pattern in tables.map(Pattern::to_string) {
+            require(
+                !pattern.contains(','),
+                format!("`{pattern}` holds a comma"),
+                "give each pattern its own quotes; `?` matches a comma in a name",
+            )?;
+            require(
+                !pattern.contains('%'),
+                format!("`{pattern}` holds a `%`"),
+                "write `*` for any run of characters; `?` matches a `%` in a name",
+            )?;
+        }
         let from_file = self.password_file.as_ref().map(|file| Secret::read(&folder.join(file))).transpose()?;
         for url in &mut self.urls {
             let mut passwords = [url.password.take(), self.password.clone(), from_file.clone()].into_iter().flatten();

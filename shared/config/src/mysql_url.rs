@@ -22,10 +22,16 @@ impl Secret {
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).map_err(|error| {
-            Fault::reconfigure(format!("cannot read {}: {error}", path.display()), "correct `password_file`")
+            let fix = "make `password_file` name a file in UTF-8 that this user may read";
+            Fault::reconfigure(format!("cannot read {}: {error}", path.display()), fix)
         })?;
-        Ok(Self(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
+        Ok(Self(without_line_end(text.trim_start_matches('\u{feff}')).to_owned()))
     }
+}
+
+/// Editors end a file with one, and a shell leaves the `\r` of a file from Windows in a variable.
+pub(crate) fn without_line_end(text: &str) -> &str {
+    text.trim_end_matches(['\r', '\n'])
 }
 
 impl fmt::Debug for Secret {
@@ -57,7 +63,8 @@ impl MysqlUrl {
     /// A URL from the command line, whose password may be in `MYSQL_PWD` instead.
     pub fn from_argument(text: &str) -> Result<Self> {
         let mut url: Self = text.parse().map_err(|error| Fault::reconfigure(error, "correct --url"))?;
-        url.password = url.password.or_else(|| std::env::var("MYSQL_PWD").ok().map(Secret));
+        url.password =
+            url.password.or_else(|| std::env::var("MYSQL_PWD").ok().map(|text| Secret(without_line_end(&text).into())));
         Ok(url)
     }
 
