@@ -39,15 +39,10 @@ async fn examine(topic: &str, server: &Server, url: &MysqlUrl, problems: &mut Ve
     }
     let mut history = History::new(scope(server, &source, &server.capture));
     let names = list_tables(&mut source.connection, |name| history.scope.covers(name)).await?;
-    for pattern in history.scope.tables.iter().flat_map(|patterns| &patterns.0) {
-        // It is no problem, since the tables may be yet to come.
-        if !names.iter().any(|name| pattern.covers(name)) {
-            tracing::warn!("server `{topic}`: `{pattern}` covers no table that {url} can see");
-        }
-    }
     for name in names {
         problems.extend(examine_table(topic, &mut source.connection, &mut history, &name).await.err());
     }
+    history.warn_of_idle_patterns(topic);
     problems.extend(history.idle_exclusions());
     Ok(())
 }

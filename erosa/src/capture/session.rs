@@ -117,6 +117,7 @@ async fn connect(
             resume
         }
     };
+    history.warn_of_idle_patterns(topic);
     // Only a warning, since the column may be yet to come.
     history.idle_exclusions().for_each(|fault| tracing::warn!("server `{topic}`: {}", fault.error));
     outlet.save(history.take_changes());

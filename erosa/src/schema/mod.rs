@@ -160,6 +160,15 @@ impl History {
         self.set_knows_older_temporary(false);
     }
 
+    /// A pattern may be misspelt if it covers no table. That is no fault, since its tables may be yet to come.
+    pub fn warn_of_idle_patterns(&self, topic: &str) {
+        for pattern in self.scope.tables.iter().flat_map(|patterns| &patterns.0) {
+            if !self.catalog.tables.keys().chain(&self.unknown).any(|name| pattern.covers(name)) {
+                tracing::warn!("server `{topic}`: `{pattern}` covers no table that the account can see");
+            }
+        }
+    }
+
     fn ask(&mut self, question: Question, about: &TableName) -> Unbound {
         self.question = question;
         Unbound::Ask(about.clone())

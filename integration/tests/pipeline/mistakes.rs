@@ -2,7 +2,7 @@
 
 use integration::{DATABASE, Flavor, Pipeline, Port, Program, Suite, config, until};
 
-use crate::{flavors, shop};
+use crate::{flavors, guides, shop};
 
 /// Returns the message.
 async fn assert_erosa_refuses(url: &str, naming: &str) -> String {
@@ -66,6 +66,18 @@ async fn a_binlog_of_statements_is_refused() {
         let message = assert_erosa_refuses(&server.url(), "binlog_format").await;
         assert!(message.contains("ROW"), "{message}");
     }
+}
+
+#[tokio::test]
+async fn a_pattern_that_only_looks_like_a_tables_name_is_named() {
+    let server = shop(guides::flavor(), &[]).await;
+    server.sql("CREATE DATABASE café; CREATE TABLE café.menu (id INT)").await;
+    let mut suite = Suite::new(&config::source(&server.url(), "shop.*\", \"cafe\u{301}"));
+    suite.start(Program::Eromanga).await;
+    suite.start(Program::Erosa).await;
+    until("erosa captures", async || suite.log(Program::Erosa).contains("capturing")).await;
+    let log = suite.log(Program::Erosa);
+    assert!(log.contains("`cafe\u{301}.*` covers no table") && !log.contains("`shop.*`"), "{log}");
 }
 
 #[tokio::test]

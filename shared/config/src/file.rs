@@ -10,7 +10,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use crate::{Config, mysql_url::without_line_end};
+use crate::{Config, mysql_url::without_line_end, require};
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 const SINGLE_QUOTES: &str = "put the text in 'single quotes', between which `\\` and `\"` stand for themselves";
@@ -47,6 +47,7 @@ fn parse(text: &str, folder: &Path, environment: Environment) -> Result<Config> 
         at(offset, explain_typing(line).unwrap_or_else(|| explain(error.message())))
     };
     let mut table = DeTable::parse(text).map_err(from_syntax)?;
+    require(!table.get_ref().is_empty(), "the file is empty", "restore it, or delete it and run `erosa init`")?;
     expand_table(table.get_mut(), environment).map_err(|(offset, fault)| at(offset, fault))?;
     let config = Config::deserialize(toml::de::Deserializer::from(table));
     let mut config = config.map_err(|error| at(offset_of(&error), explain(error.message())))?;
@@ -82,8 +83,8 @@ fn explain(message: &str) -> Fault {
     if message.starts_with("unknown field") {
         let key = quoted.next().unwrap_or_default();
         let known: Vec<_> = quoted.collect();
-        let nearest = nearest(key, known.iter().copied()).unwrap_or_default();
-        let fix = format!("did you mean `{nearest}`? The keys here are {}", known.join(", "));
+        let guess = nearest(key, known.iter().copied()).map(|nearest| format!("did you mean `{nearest}`? "));
+        let fix = format!("{}The keys here are {}", guess.unwrap_or_default(), known.join(", "));
         return Fault::reconfigure(format!("unknown key `{key}`"), fix);
     }
     if message.starts_with("unknown variant") {
@@ -112,7 +113,8 @@ fn explain(message: &str) -> Fault {
 
 pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let name: String = name.to_lowercase().chars().take(100).collect();
-    known.max_by(|a, b| strsim::jaro_winkler(&name, a).total_cmp(&strsim::jaro_winkler(&name, b)))
+    let likeness = |known: &str| strsim::jaro_winkler(&name, known);
+    known.filter(|known| likeness(known) > 0.0).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 fn expand_table(table: &mut DeTable, environment: Environment) -> Result<(), (usize, Fault)> {
@@ -226,6 +228,8 @@ mod tests {
             (SERVERS.replace("s.*", "s.*, t.*"), "its own quotes"),
             (SERVERS.replace("s.*", "s.%"), "`*` for any"),
             (format!("{SERVERS}exclude_columns = ['s.t.a, s.t.b']"), "its own quotes"),
+            ("# to do\n".to_owned(), "the file is empty"),
+            (format!("{SERVERS}[syncs.x]\nfrom = 'ａ'\nto = 'b'\ntables = ['s.*']"), "name one of [a, b]"),
             ("[broker]\ndata_dir = ''".to_owned(), "`data_dir` is empty"),
             ("[broker]\nconnections_max = '99'".to_owned(), "a whole number, without quotes"),
             ("[broker]\nexpire_unacknowledged = 'true'".to_owned(), "true or false"),

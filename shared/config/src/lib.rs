@@ -133,7 +133,8 @@ fn choose<'a, T>(kind: &str, all: &'a BTreeMap<String, T>, name: &str) -> Result
     all.get(name).ok_or_else(|| {
         let fix = match file::nearest(name, all.keys().map(String::as_str)) {
             Some(nearest) => format!("did you mean `{nearest}`? If not, add [{kind}s.{name}]"),
-            None => format!("add [{kind}s.{name}]"),
+            None if all.is_empty() => format!("add [{kind}s.{name}]"),
+            None => format!("name one of [{}]", Vec::from_iter(all.keys().map(String::as_str)).join(", ")),
         };
         Fault::reconfigure(format!("the configuration has no {kind} `{name}`"), fix)
     })
