@@ -13,6 +13,7 @@ pub struct Access(Vec<(Secret, Arc<Grant>)>);
 pub struct Grant {
     /// `None` for an admin.
     pub name: Option<String>,
+    pub monitors: bool,
     publish: Vec<String>,
     subscribe: Vec<String>,
 }
@@ -21,7 +22,15 @@ impl Access {
     pub fn new(config: &cdc_config::Broker) -> Self {
         let listed = config.tokens.iter().map(|(name, token)| {
             let (publish, subscribe) = (token.publish.clone(), token.subscribe.clone());
-            (token.token.clone(), Arc::new(Grant { name: (!token.admin).then(|| name.clone()), publish, subscribe }))
+            (
+                token.token.clone(),
+                Arc::new(Grant {
+                    name: (!token.admin).then(|| name.clone()),
+                    monitors: token.monitor,
+                    publish,
+                    subscribe,
+                }),
+            )
         });
         // The first match counts, so `token` is an admin's only if it is not listed.
         Self(listed.chain(config.token.clone().map(|token| (token, Arc::default()))).collect())
@@ -50,6 +59,10 @@ impl Grant {
 
     pub fn may_subscribe(&self, topic: &str) -> bool {
         self.covers(&self.subscribe, topic)
+    }
+
+    pub fn may_see(&self, topic: &str) -> bool {
+        self.may_subscribe(topic) || self.may_publish(topic)
     }
 
     /// A subscriber cannot read or move what another has created.

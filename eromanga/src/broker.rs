@@ -12,6 +12,7 @@ use crate::{
     access::Access,
     backend::{LogName, Storage},
     cluster::Nats,
+    desks::Desks,
     log::{Log, Place},
     push,
     records::Records,
@@ -32,6 +33,7 @@ pub struct Broker {
     pub nats: Option<Nats>,
     pub topics: BTreeMap<String, Arc<Topic>>,
     pub roster: Arc<Roster>,
+    pub desks: Desks,
     subscriptions: Mutex<BTreeMap<String, Arc<Subscription>>>,
 }
 
@@ -52,7 +54,7 @@ impl Broker {
             (config.broker.retention_size / retention::SEGMENTS_PER_LIMIT, BTreeMap::new());
         for &name in &names {
             let log = Log::open(storage, LogName::Topic(name), segment_bytes, RECENT_BYTES / names.len()).await?;
-            topics.insert(name.clone(), Arc::new(Topic::new(name, log)));
+            topics.insert(name.clone(), Arc::new(Topic::new(name, log, config.clusters.contains_key(name))));
         }
         let (access, roster) = (Access::new(&config.broker), Roster::new(records));
         let subscriptions = Mutex::default();
@@ -64,6 +66,7 @@ impl Broker {
             nats,
             topics,
             roster,
+            desks: Desks::default(),
             subscriptions,
         });
         for (name, stored) in broker.roster.load()? {
@@ -90,6 +93,7 @@ impl Broker {
         broker.term.spawn(retention::keep_measuring_room(broker.clone()));
         broker.term.spawn(broker.roster.records.clone().keep_up());
         broker.term.spawn(retention::sweep(broker.clone()));
+        broker.topics.values().for_each(|topic| broker.term.spawn(topic.clone().keep_proving()));
         sink::start_all(&broker);
         Ok(broker)
     }

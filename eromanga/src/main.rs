@@ -10,6 +10,8 @@ use eromanga::commands;
 struct Cli {
     #[command(flatten)]
     config: ConfigOption,
+    #[command(flatten)]
+    logs: cdc_program::LogOption,
     #[command(subcommand)]
     command: Command,
 }
@@ -48,7 +50,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli: Cli = cdc_program::command_line(include_str!("examples.txt"));
-    cdc_program::main(cdc_program::until_signal(async {
+    let work = async {
         let mut config = cli.config.load()?;
         let joined = |tables: Vec<String>| (!tables.is_empty()).then(|| tables.join(","));
         match cli.command {
@@ -62,5 +64,6 @@ fn main() -> ExitCode {
             Command::Sink(command) => command.run(&config).await,
             Command::Tail(tail) => tail.run(&config).await,
         }
-    }))
+    };
+    cdc_program::main(cli.logs, cdc_program::until_signal(work))
 }

@@ -10,7 +10,7 @@ use cdc_link::{SnapshotJob, TopicStatus};
 use cdc_program::Fault;
 use tokio::sync::watch;
 
-use crate::log::Log;
+use crate::{lag::Freshness, log::Log};
 
 const BARRIERS_REMEMBERED: usize = 1024;
 
@@ -30,6 +30,7 @@ pub struct Topic {
     pub fault: Mutex<Option<Fault>>,
     pub tables: Mutex<Option<Patterns>>,
     pub snapshots: watch::Sender<BTreeMap<SnapshotId, SnapshotJob>>,
+    pub freshness: Mutex<Freshness>,
     /// The number of the newest barrier.
     pub barrier_asked: watch::Sender<u64>,
     /// The number of the newest barrier that the publisher has answered, and the topic's end then.
@@ -39,8 +40,10 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn new(name: &str, log: Arc<Log>) -> Self {
+    pub fn new(name: &str, log: Arc<Log>, is_cluster: bool) -> Self {
+        let freshness = Freshness::new(log.summary().newest_commit_us, !is_cluster).into();
         Self {
+            freshness,
             name: name.to_owned(),
             log,
             publishing: Arc::default(),
@@ -59,12 +62,26 @@ impl Topic {
         let number = {
             let mut barriers = self.barriers.lock().expect("no holder panics");
             barriers.iter().find(|(known, _)| *known == name).map(|(_, number)| *number).unwrap_or_else(|| {
-                self.barrier_asked.send_modify(|number| *number += 1);
                 barriers.truncate(BARRIERS_REMEMBERED);
-                barriers.push_front((name, *self.barrier_asked.borrow()));
+                barriers.push_front((name, self.ask_for_barrier()));
                 barriers[0].1
             })
         };
+        self.reaches(number).await
+    }
+
+    /// Returns the new barrier's number.
+    pub fn ask_for_barrier(&self) -> u64 {
+        let mut asked = 0;
+        self.barrier_asked.send_modify(|number| {
+            *number += 1;
+            asked = *number;
+        });
+        asked
+    }
+
+    /// The topic's end once the publisher has answered this barrier.
+    pub async fn reaches(&self, number: u64) -> u64 {
         let mut reached = self.barrier_reached.subscribe();
         reached.wait_for(|(reached, _)| *reached >= number).await.expect("the topic is held").1
     }
@@ -74,12 +91,14 @@ impl Topic {
     }
 
     pub fn status(&self) -> TopicStatus {
-        let (hold, summary) = (self.hold(), self.log.summary());
+        let (hold, lag_seconds) = (self.hold(), self.lag_seconds());
+        let summary = self.log.summary();
         TopicStatus {
             topic: self.name.clone(),
             start: summary.start().offset,
             end: summary.end.offset,
             bytes: summary.bytes(),
+            lag_seconds,
             capturing: self.publishing.try_lock().is_err(),
             tables: self.tables.lock().expect("no holder panics").clone(),
             held_by: hold.as_ref().and_then(|hold| hold.subscription.clone()),

@@ -14,6 +14,8 @@ use futures_util::FutureExt;
 struct Cli {
     #[command(flatten)]
     config: ConfigOption,
+    #[command(flatten)]
+    logs: cdc_program::LogOption,
     #[command(subcommand)]
     command: Command,
 }
@@ -23,7 +25,11 @@ enum Command {
     /// Look at a server, write a configuration for it, and list what stands in the way
     Init(erosa::Init),
     /// Capture every server that has `capture` and merge every cluster that has a stream, or those named
-    Run { servers: Vec<String> },
+    Run {
+        servers: Vec<String>,
+        #[command(flatten)]
+        metrics: cdc_monitor::MetricsOption,
+    },
     /// Print the changes in binlog files, or on a live server, as JSON lines
     Dump {
         /// Binlog files, oldest first
@@ -46,7 +52,12 @@ enum Command {
         tables: Option<Patterns>,
     },
     /// List every setting, privilege or table that stands in the way, each with its fix
-    Doctor { servers: Vec<String> },
+    Doctor {
+        servers: Vec<String>,
+        /// One JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
     /// Leave out changes that cannot be read; the topic's readers are told of the gap
     Skip {
         server: String,
@@ -69,12 +80,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { config, command } = cdc_program::command_line(include_str!("examples.txt"));
-    cdc_program::main(async {
+    let Cli { config, logs, command } = cdc_program::command_line(include_str!("examples.txt"));
+    cdc_program::main(logs, async {
         match command {
             Command::Init(init) => init.run(&config).await,
-            Command::Run { servers } => {
+            Command::Run { servers, metrics } => {
                 let config = config.load()?;
+                metrics.serve().await?;
                 let publish = |topic: String| match config.clusters.contains_key(&topic) {
                     true => erosa::merge(config.clone(), topic).left_future(),
                     false => erosa::capture(config.clone(), topic).right_future(),
@@ -95,13 +107,13 @@ fn main() -> ExitCode {
                 ))
                 .await
             }
-            Command::Doctor { servers } => {
+            Command::Doctor { servers, json } => {
                 let config = config.load()?;
                 let mut findings = Vec::new();
                 for topic in chosen(&config, servers)?.into_iter().filter(|topic| config.servers.contains_key(topic)) {
                     findings.push((format!("server `{topic}`"), erosa::doctor::problems(&config, &topic).await?));
                 }
-                cdc_program::print_findings(&findings)
+                cdc_program::print_findings(&findings, json)
             }
             Command::Skip { server, to } => {
                 let config = config.load()?;

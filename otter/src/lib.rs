@@ -1,12 +1,14 @@
 //! Applies change events to MySQL servers.
 //!
 //! `apply` is the engine, which turns changes into exactly-once transactions; `target` is what it knows of the server
-//! that it writes to; `sync` composes them into a lasting copy; `commands` are the operator's. `verify` compares
-//! tables, for `check`, `migrate` and `reshard`; the last two also use what `job` has for any long job on live tables.
+//! that it writes to; `sync` composes them into a lasting copy; `commands` are the operator's, and `desk` answers
+//! the broker's web page. `verify` compares tables, for `check`, `migrate` and `reshard`; the last two also use
+//! what `job` has for any long job on live tables.
 
 mod apply;
 pub mod check;
 pub mod commands;
+mod desk;
 mod job;
 pub mod migrate;
 mod reshard;
@@ -17,5 +19,5 @@ mod verify;
 
 /// The broker's name for a sync's cursor.
 fn subscription_name(sync: &str) -> String {
-    format!("otter.{sync}")
+    format!("{}{sync}", cdc_link::OTTER_PREFIX)
 }

@@ -10,6 +10,8 @@ use otter::{check::CheckCommand, commands::SyncCommand, migrate::MigrateCommand,
 struct Cli {
     #[command(flatten)]
     config: ConfigOption,
+    #[command(flatten)]
+    logs: cdc_program::LogOption,
     #[command(subcommand)]
     command: Command,
 }
@@ -29,7 +31,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli: Cli = cdc_program::command_line(include_str!("examples.txt"));
-    cdc_program::main(async {
+    cdc_program::main(cli.logs, async {
         match cli.command {
             Command::Sync(command) => command.run(&cli.config.load()?).await,
             Command::Check(command) => command.run(&cli.config.load()?).await,

@@ -11,11 +11,14 @@ pub struct RouteCommand {
     /// Where clients connect
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7406")]
     listen: String,
+    #[command(flatten)]
+    metrics: cdc_monitor::MetricsOption,
 }
 
 impl RouteCommand {
     pub async fn run(self, config: &Config) -> Result<()> {
         let standbys = standby_watch(config, &self.cluster)?;
+        self.metrics.serve().await?;
         until_signal(otter_route::serve(config, &self.cluster, &self.listen, &standbys)).await
     }
 }

@@ -52,10 +52,10 @@ fn print_all<T: Serialize>(items: &[T], as_json: bool, describe: impl Fn(&T) -> 
 pub async fn topics(config: &Config, as_json: bool) -> Result<()> {
     let broker = BrokerClient::at(&config.broker.url, "");
     let topics: Vec<TopicStatus> = call(&broker, Method::GET, &["topics"], |request| request).await?;
-    print_all(&topics, as_json, |TopicStatus { topic, start, end, bytes, capturing, fault, .. }| {
+    print_all(&topics, as_json, |TopicStatus { topic, start, end, bytes, lag_seconds, capturing, fault, .. }| {
         let (size, erosa) = (ByteSize(*bytes).display().si(), if *capturing { "capturing" } else { "no erosa" });
         let fault = fault.as_ref().map(|fault| format!("\n  {fault}")).unwrap_or_default();
-        format!("{topic}: offsets {start} to {end}, {size}, {erosa}{fault}")
+        format!("{topic}: offsets {start} to {end}, {size}, {erosa}, lag {lag_seconds:.1} s{fault}")
     })
 }
 

@@ -58,7 +58,7 @@ pub async fn record(
     Path(name): Path<String>,
     Query(query): Query<Watch>,
 ) -> Answer<Json<ClusterRecord>> {
-    require(caller.may_publish(&name) || caller.may_subscribe(&name), format_args!("use cluster `{name}`"))?;
+    require(caller.may_see(&name), format_args!("use cluster `{name}`"))?;
     watch(&broker, &name, query, |record| record.revision).await.map(Json)
 }
 

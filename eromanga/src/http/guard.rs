@@ -46,16 +46,21 @@ pub fn host(headers: &HeaderMap) -> Option<Authority> {
     text(headers, "host")?.parse().ok()
 }
 
-/// Without tokens, loopback is the only fence, and a web page can reach loopback through the user's browser.
+/// Without tokens, loopback is the only fence, and any web page can reach loopback through the user's browser.
+/// A browser says whose page asks, and only the broker's own is let in.
 fn keep_pages_out(config: &cdc_config::Broker, headers: &HeaderMap) -> Answer<()> {
     let is_ours = |host: &str| {
         let is_address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok();
         is_address || host == "localhost" || config.url.urls.iter().any(|url| url.host_str() == Some(host))
     };
-    let from_a_page =
-        headers.contains_key(header::ORIGIN) || headers.get("sec-fetch-site").is_some_and(|site| site != "none");
-    if from_a_page || !host(headers).is_some_and(|host| is_ours(&host.host().to_ascii_lowercase())) {
-        let error = "a broker without a token answers no web page, and no host name but its own";
+    let is_foreign_origin = headers.contains_key(header::ORIGIN)
+        && text(headers, "origin").and_then(|origin| Some(origin.split_once("://")?.1)) != text(headers, "host");
+    let is_foreign_site = headers.get("sec-fetch-site").is_some_and(|site| site != "none" && site != "same-origin");
+    if is_foreign_origin
+        || is_foreign_site
+        || !host(headers).is_some_and(|host| is_ours(&host.host().to_ascii_lowercase()))
+    {
+        let error = "a broker without a token answers no web page and no host name but its own";
         return Err(Refusal::new(StatusCode::FORBIDDEN, error, "use the `url` of [broker], or set its `token`"));
     }
     Ok(())

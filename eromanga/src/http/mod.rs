@@ -4,6 +4,8 @@ mod clusters;
 mod delivery;
 mod extract;
 mod guard;
+mod monitoring;
+mod page;
 mod settings;
 mod sinks;
 mod sse;
@@ -78,8 +80,16 @@ pub fn routes(broker: Arc<Broker>) -> Router {
         .route("/v1/sinks/{sink}", get(sinks::status))
         .route("/v1/sinks/{sink}/dead-letters", get(sinks::dead_letters))
         .route("/v1/sinks/{sink}/{verb}", post(sinks::steer))
+        .route("/v1/overview", get(monitoring::overview))
+        .route("/v1/conflicts", get(monitoring::conflicts))
+        .route("/v1/migrations", get(monitoring::migrations))
+        .route("/v1/switch", post(monitoring::switch))
+        .route("/v1/desk", get(monitoring::desk))
+        .route("/metrics", get(monitoring::metrics))
         .layer(middleware::from_fn_with_state(broker.clone(), guard::admit))
         .route("/healthz", get(|| async { "ok\n" }))
+        .route("/", get(page::index))
+        .route("/web/{file}", get(page::file))
         .fallback(move || no_route(StatusCode::NOT_FOUND, "the broker has no such route"))
         .method_not_allowed_fallback(move || {
             no_route(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
@@ -177,6 +187,5 @@ where
 /// Takes a lock that a peer which has just gone may hold for a moment longer.
 async fn take_over(lock: &Arc<tokio::sync::Mutex<()>>, held: String) -> Answer<tokio::sync::OwnedMutexGuard<()>> {
     let taken = tokio::time::timeout(Duration::from_secs(1), lock.clone().lock_owned()).await;
-    let fix = "none if this one is a standby: it takes over when the other stops";
-    taken.map_err(|_| Refusal(StatusCode::CONFLICT, Fault::retry(held, fix)))
+    taken.map_err(|_| Refusal(StatusCode::CONFLICT, cdc_link::taken(held)))
 }

@@ -27,7 +27,8 @@ use crate::{
 };
 
 const SETTLE_WAIT: Duration = Duration::from_secs(2);
-const TAKEN_PREFIXES: [(&str, &str); 2] = [("otter.", "otter's"), (crate::sink::SUBSCRIPTION_PREFIX, "sinks'")];
+const TAKEN_PREFIXES: [(&str, &str); 2] =
+    [(cdc_link::OTTER_PREFIX, "otter's"), (crate::sink::SUBSCRIPTION_PREFIX, "sinks'")];
 
 type Status = Answer<Json<SubscriptionStatus>>;
 

@@ -19,17 +19,13 @@ use crate::{access::Grant, broker::Broker, publish, schema, topic::Topic};
 
 const BARRIER_WAIT: Duration = Duration::from_secs(2);
 
-fn may_see(caller: &Grant, topic: &str) -> bool {
-    caller.may_subscribe(topic) || caller.may_publish(topic)
-}
-
 fn find(broker: &Broker, caller: &Grant, name: &str) -> Answer<Arc<Topic>> {
-    require(may_see(caller, name), format_args!("use topic `{name}`"))?;
+    require(caller.may_see(name), format_args!("use topic `{name}`"))?;
     broker.topics.get(name).cloned().ok_or_else(|| {
         if broker.config.clusters.contains_key(name) {
             return Refusal(StatusCode::NOT_FOUND, crate::topic::no_stream(name));
         }
-        let known: Vec<_> = broker.topics.keys().map(String::as_str).filter(|name| may_see(caller, name)).collect();
+        let known: Vec<_> = broker.topics.keys().map(String::as_str).filter(|name| caller.may_see(name)).collect();
         let fix = format!(
             "use one of [{}], or give that server `capture` in the configuration and restart eromanga",
             known.join(", ")
@@ -48,7 +44,7 @@ pub fn patterns(text: Option<&str>) -> Answer<Option<Patterns>> {
 }
 
 pub async fn list(broker: Shared, caller: Caller) -> Json<Vec<TopicStatus>> {
-    Json(broker.topics.values().filter(|topic| may_see(&caller, &topic.name)).map(|topic| topic.status()).collect())
+    Json(broker.topics.values().filter(|topic| caller.may_see(&topic.name)).map(|topic| topic.status()).collect())
 }
 
 pub async fn status(broker: Shared, caller: Caller, Path(topic): Path<String>) -> Answer<Json<TopicStatus>> {

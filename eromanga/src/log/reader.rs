@@ -77,9 +77,15 @@ impl Log {
         }
     }
 
-    /// The time of the batch that holds the offset, which is before the end.
+    /// The commit time of the event at an offset before the end. One that is in no transaction has its batch's.
     pub async fn time_us_at(&self, offset: u64) -> Result<i64> {
-        Ok(self.read(offset, None).await?.0[0].header().time_us)
+        let batch = &self.read(offset, None).await?.0[0];
+        let begun =
+            batch.entries().flatten().take_while(|(at, _)| *at <= offset).filter_map(|(_, entry)| match entry {
+                Entry::Begin(transaction) => Some(transaction.time_us),
+                _ => None,
+            });
+        Ok(begun.last().unwrap_or(batch.header().time_us))
     }
 
     async fn cursor_at(&self, offset: u64) -> Result<Cursor> {

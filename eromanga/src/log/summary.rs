@@ -38,14 +38,23 @@ pub struct Summary {
     pub segments: VecDeque<Segment>,
     /// The latest time in the segments that were deleted.
     pub expired_us: Option<i64>,
+    /// The time of the last transaction, but no later than it came here.
+    #[serde(default)]
+    pub newest_commit_us: Option<i64>,
 }
 
 impl Summary {
     /// Of an empty log with an identity of its own.
     pub fn new() -> Self {
         let end = Cursor { offset: 0, batch: fastrand::u64(..) };
-        let empty =
-            Self { end, open_transaction: None, state: BTreeMap::new(), segments: VecDeque::new(), expired_us: None };
+        let empty = Self {
+            end,
+            open_transaction: None,
+            state: BTreeMap::new(),
+            segments: VecDeque::new(),
+            expired_us: None,
+            newest_commit_us: None,
+        };
         empty.with_new_segment()
     }
 
@@ -77,9 +86,13 @@ impl Summary {
                 None => self.state.remove(&key),
             };
         }
+        let now_us = now_us();
         for (offset, entry) in batch.entries().flatten() {
             match entry {
-                Entry::Begin(_) => self.open_transaction = self.open_transaction.or(Some(offset)),
+                Entry::Begin(transaction) => {
+                    self.open_transaction = self.open_transaction.or(Some(offset));
+                    self.newest_commit_us = Some(transaction.time_us.min(now_us));
+                }
                 Entry::Commit | Entry::Gap(_) => self.open_transaction = None,
                 _ => {}
             }

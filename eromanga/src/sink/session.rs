@@ -252,7 +252,7 @@ impl Session<'_> {
     fn acknowledge(&mut self) {
         self.carried.is_retrying = false;
         let report = match self.book.tables.values().filter(|known| known.is_unfinished()).count() {
-            0 if !self.book.discovers => Report::Following { applied_us: 0 },
+            0 if !self.book.discovers => Report::Following,
             tables_left => Report::Copying { tables_left },
         };
         self.sink.subscription.note_progress(Some(self.finished()), report);

@@ -63,7 +63,7 @@ impl Subscription {
     /// Waits until its otter has applied everything before `offset` and has no copy to make, or has stopped.
     pub async fn settled(&self, offset: u64) {
         let is_settled = |progress: &Progress| match progress.report {
-            Some(Report::Following { .. }) => progress.ledger.acknowledged().offset >= offset,
+            Some(Report::Following) => progress.ledger.acknowledged().offset >= offset,
             Some(Report::Stopped { .. }) => self.linking.try_lock().is_err(),
             _ => false,
         };

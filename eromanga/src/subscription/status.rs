@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use cdc_link::{Report, SubscriptionStatus};
-use cdc_program::now_us;
 use serde_json::{Value, json};
 
 use super::{Definition, Destination, Subscription};
@@ -20,23 +19,17 @@ impl Subscription {
         };
         let (stored, topic, log) = (self.stored(), self.topic.status(), &self.topic.log);
         let lag_events = topic.end.saturating_sub(cursor.offset);
-        let mut oldest_us = None;
-        if let Some(Report::Following { applied_us: applied_us @ 1.. }) = report {
-            oldest_us = Some(applied_us);
-        } else if !stored.definition.linked || self.is_sink() {
-            match log.find(Place::Cursor(cursor)).await {
-                Ok(_) if lag_events > 0 => oldest_us = log.time_us_at(cursor.offset).await.ok(),
-                found => fault = found.err().or(fault),
-            }
+        if !stored.definition.linked || self.is_sink() {
+            fault = log.find(Place::Cursor(cursor)).await.err().or(fault);
         }
-        let lag_seconds = oldest_us.map(|oldest_us| (now_us() - oldest_us).max(0) as f64 / 1e6);
+        let lag_seconds = self.topic.lag_seconds_at(cursor.offset).await;
         let is_between_tries =
             matches!(report, Some(Report::Retrying { .. })) && reported_at.elapsed() < BETWEEN_TRIES_MAX;
         SubscriptionStatus {
             name: self.name.clone(),
             acknowledged: cursor.offset,
             lag_events,
-            lag_seconds: if lag_events == 0 && fault.is_none() { Some(0.0) } else { lag_seconds },
+            lag_seconds,
             paused: stored.controls.paused,
             snapshotting: stored.snapshot_ahead(cursor.offset).is_some(),
             connected: is_between_tries || self.linking.try_lock().is_err() || Arc::strong_count(&self.readers) > 1,

@@ -13,6 +13,7 @@ use std::sync::{Arc, atomic::AtomicU64};
 pub use amend::{assume, skip};
 use cdc_config::Config;
 use cdc_link::BrokerClient;
+use cdc_monitor::Task;
 use cdc_program::{Result, Retries};
 pub use checkpoint::{begin_at, scope, unreadable_state};
 pub use outlet::Outlet;
@@ -23,9 +24,12 @@ use crate::{binlog::Position, follow::Follower, source::Source, transaction::BAT
 /// Captures until a fault comes that time cannot mend.
 pub async fn capture(config: Config, topic: String) -> Result<()> {
     let (server, broker) = (config.source(&topic)?, BrokerClient::new(&config, &topic));
-    let (mut retries, mut searches_for_prepare) = (Retries::default(), false);
+    let (task, mut retries, mut searches_for_prepare) = (Task::start("capture", &topic), Retries::default(), false);
     loop {
-        match session::run(&topic, server, &broker, searches_for_prepare).await {
+        match session::run(&topic, server, &broker, &task, searches_for_prepare)
+            .await
+            .inspect_err(|fault| task.meets(fault))
+        {
             Ok(ending) => searches_for_prepare = ending == Ending::NeedsPrepare,
             Err(fault) => retries.after(fault.about(format!("server `{topic}`"))).await?,
         }

@@ -8,6 +8,7 @@ use std::{
 
 use cdc_change::{BatchBuilder, Entry, Patterns, StateChange};
 use cdc_link::{BatchSender, BrokerClient, Frame, FromPublisher, Link, ToPublisher};
+use cdc_monitor::Counter;
 use cdc_program::{Fault, Result};
 use tokio::time::Instant;
 
@@ -32,6 +33,8 @@ pub struct Outlet {
     in_flight: VecDeque<u64>,
     recorded: Option<Resume>,
     recorded_at: Instant,
+    sent_events: Counter,
+    sent_bytes: Counter,
 }
 
 impl Outlet {
@@ -44,7 +47,10 @@ impl Outlet {
                 "run the same release of erosa and eromanga",
             ));
         };
+        let counter = |name, help| cdc_monitor::lasting().counter(name, help, &[("topic", broker.topic())]);
         let outlet = Self {
+            sent_events: counter("cdc_capture_events", "Offsets sent to the broker"),
+            sent_bytes: counter("cdc_capture_bytes", "Bytes sent to the broker, before compression"),
             batch: BatchBuilder::new(end),
             sender: link.batch_sender(),
             link,
@@ -97,6 +103,8 @@ impl Outlet {
         let state: Vec<_> = std::mem::take(&mut self.unsaved).into_iter().collect();
         let batch = self.batch.finish(fastrand::u64(..), cdc_program::now_us(), &state);
         self.in_flight.push_back(batch.header().end().offset);
+        self.sent_events.inc_by(batch.header().offsets.into());
+        self.sent_bytes.inc_by(batch.bytes().len() as u64);
         let sender = self.sender.clone();
         let mut sending = pin!(sender.send(&batch));
         // While the broker holds erosa back, it says why.

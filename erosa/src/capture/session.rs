@@ -7,6 +7,7 @@ use std::{
 
 use cdc_config::Server;
 use cdc_link::{BrokerClient, FromPublisher, ToPublisher};
+use cdc_monitor::{Task, TaskState};
 use cdc_program::{Fault, Recovery, Result};
 
 use super::{Outlet, Stream, checkpoint};
@@ -37,7 +38,13 @@ struct Session {
     searches_for_prepare: bool,
 }
 
-pub async fn run(topic: &str, server: &Server, broker: &BrokerClient, searches_for_prepare: bool) -> Result<Ending> {
+pub async fn run(
+    topic: &str,
+    server: &Server,
+    broker: &BrokerClient,
+    task: &Task,
+    searches_for_prepare: bool,
+) -> Result<Ending> {
     let (mut outlet, state) = match Outlet::open(broker).await {
         Ok(opened) => opened,
         Err(fault) => {
@@ -49,6 +56,7 @@ pub async fn run(topic: &str, server: &Server, broker: &BrokerClient, searches_f
     };
     let (outlet, fault) = match connect(topic, server, &mut outlet, &state, searches_for_prepare).await {
         Ok((source, follower, dump, has_old_capture)) => {
+            task.set(TaskState::Running);
             let snapshots = Snapshots::new(source.url(), &state);
             let stream = Stream { source, follower, outlet, transactions: Default::default() };
             let mut session =
@@ -150,7 +158,7 @@ impl Session {
                     if self.has_old_capture && self.stream.follower.assembler.is_whole() {
                         return self.publish_all().await.map(|()| Ending::CaptureChanged);
                     }
-                    if !self.barriers.is_empty() || self.snapshots.awaits_position() {
+                    if self.is_at_barrier() || self.snapshots.awaits_position() {
                         Box::pin(self.serve_requests()).await?;
                     }
                 }
@@ -167,6 +175,10 @@ impl Session {
                 Step::Ended(packet) => self.dump.ending(&packet, &self.stream.follower.way_on())?,
             }
         }
+    }
+
+    fn is_at_barrier(&self) -> bool {
+        self.barriers.front().is_some_and(|(_, end)| self.stream.has_reached(end))
     }
 
     async fn publish_all(&mut self) -> Result<()> {
@@ -216,7 +228,7 @@ impl Session {
 
     /// Reads more of the binlog, and meanwhile does whatever else is due.
     async fn wait(&mut self) -> Result<()> {
-        if !self.barriers.is_empty() || !self.snapshots.is_idle() {
+        if self.is_at_barrier() || !self.snapshots.is_idle() {
             Box::pin(self.serve_requests()).await?;
         }
         let Stream { follower, outlet, .. } = &mut self.stream;

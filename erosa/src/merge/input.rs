@@ -35,6 +35,7 @@ pub enum Hold {
 }
 
 pub struct Input {
+    pub broker: BrokerClient,
     pub link: Link<ToConsumer, FromConsumer>,
     pub database: String,
     pub tables: Patterns,
@@ -53,13 +54,15 @@ impl Input {
     pub async fn open(config: &Config, cluster: &str, shard: &Shard, beginning: Beginning) -> Result<(Self, Cursor)> {
         let layout = config.cluster(cluster)?;
         config.check_captured(layout, std::slice::from_ref(shard))?;
-        let link = BrokerClient::new(config, &shard.server).consume(&merge_subscription(cluster, shard)).await?;
+        let broker = BrokerClient::new(config, &shard.server);
+        let link = broker.consume(&merge_subscription(cluster, shard)).await?;
         link.send(&match beginning {
             Beginning::Earliest => FromConsumer::StartAtEarliest,
             Beginning::At(cursor) => FromConsumer::Start(Some(cursor)),
             Beginning::End => FromConsumer::Start(None),
         });
         let mut input = Self {
+            broker,
             link,
             database: layout.database_of(shard).to_owned(),
             tables: layout.tables_of(shard),

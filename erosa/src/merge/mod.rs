@@ -20,6 +20,7 @@ mod state;
 use cdc_change::Entry;
 use cdc_config::Config;
 use cdc_link::{BrokerClient, FromPublisher};
+use cdc_monitor::Task;
 use cdc_program::{Fault, Result, Retries};
 use cdc_shard::Shard;
 use state::State;
@@ -34,9 +35,10 @@ pub fn merge_subscription(cluster: &str, shard: &Shard) -> String {
 
 /// Publishes the cluster's topic until a fault comes that time cannot mend.
 pub async fn merge(config: Config, cluster: String) -> Result<()> {
-    let mut retries = Retries::default();
+    let (task, mut retries) = (Task::start("stream", &cluster), Retries::default());
     loop {
-        if let Err(fault) = session::run(&config, &cluster).await {
+        if let Err(fault) = session::run(&config, &cluster, &task).await {
+            task.meets(&fault);
             retries.after(fault.about(format!("cluster `{cluster}`"))).await?;
         }
     }

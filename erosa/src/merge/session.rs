@@ -5,6 +5,7 @@ use std::time::Duration;
 use cdc_change::{Cursor, Entry, SnapshotId};
 use cdc_config::{Cluster, Config};
 use cdc_link::{BrokerClient, FromConsumer, FromPublisher, Report, ToPublisher};
+use cdc_monitor::{Task, TaskState};
 use cdc_program::{Fault, Result};
 use futures_util::{
     FutureExt,
@@ -26,7 +27,6 @@ const TEND_EVERY: Duration = Duration::from_secs(1);
 const BARRIER_PAUSE: Duration = Duration::from_millis(200);
 
 pub struct Session<'a> {
-    config: &'a Config,
     pub name: &'a str,
     pub cluster: &'a Cluster,
     pub outlet: &'a mut Outlet,
@@ -48,9 +48,14 @@ enum Barrier {
 }
 
 /// Ends well when the members have changed.
-pub async fn run(config: &Config, name: &str) -> Result<()> {
+pub async fn run(config: &Config, name: &str, task: &Task) -> Result<()> {
     let (mut outlet, stored) = Outlet::open(&BrokerClient::new(config, name)).await?;
-    let outcome = async { Session::open(config, name, &mut outlet, State::read(&stored)?).await?.follow().await }.await;
+    let outcome = async {
+        let mut session = Session::open(config, name, &mut outlet, State::read(&stored)?).await?;
+        task.set(TaskState::Running);
+        session.follow().await
+    };
+    let outcome = outcome.await;
     if let Err(fault) = &outcome {
         outlet.close(fault).await;
     }
@@ -94,7 +99,7 @@ impl<'a> Session<'a> {
         outlet.send(&FromPublisher::Health(None));
         outlet.send(&FromPublisher::Setting(tables));
         let (asked, barrier, next_barrier, health) = (None, None, None, None);
-        Ok(Self { config, name, cluster, outlet, state, inputs, asked, barrier, next_barrier, health })
+        Ok(Self { name, cluster, outlet, state, inputs, asked, barrier, next_barrier, health })
     }
 
     pub fn cursor(&self, index: usize) -> Cursor {
@@ -205,8 +210,7 @@ impl<'a> Session<'a> {
     /// This is also what lets the members' snapshots go on.
     fn report_progress(&self) {
         for (index, input) in self.inputs.iter().enumerate().filter(|_| !self.state.snapshots.is_ahead()) {
-            let report = Report::Following { applied_us: cdc_program::now_us() };
-            input.link.send(&FromConsumer::Progress(Some(self.cursor(index)), report));
+            input.link.send(&FromConsumer::Progress(Some(self.cursor(index)), Report::Following));
         }
     }
 
@@ -226,7 +230,7 @@ impl<'a> Session<'a> {
         if self.barrier.is_none()
             && let Some(number) = self.next_barrier.take()
         {
-            let brokers = self.state.roster.shards().map(|shard| BrokerClient::new(self.config, &shard.server));
+            let brokers = self.inputs.iter().map(|input| input.broker.clone());
             self.barrier = Some(Barrier::Asking(number, place_barrier(brokers.collect()).boxed()));
         }
     }

@@ -11,6 +11,7 @@ mod cluster;
 mod failure;
 mod listen;
 mod merge;
+mod metrics;
 mod plan;
 mod protocol;
 mod session;
@@ -19,6 +20,7 @@ mod sql;
 use std::sync::Arc;
 
 use cdc_config::Config;
+use cdc_monitor::{Task, TaskState};
 use cdc_program::Result;
 pub use cluster::Standbys;
 
@@ -28,11 +30,12 @@ struct Router {
     facts: cluster::Facts,
     door: protocol::Door,
     presences: session::Presences,
+    counters: metrics::Counters,
 }
 
 /// Runs until it is dropped. `address` is `HOST:PORT`.
 pub async fn serve(config: &Config, name: &str, address: &str, standbys: &impl Standbys) -> Result<()> {
-    let settings = config.cluster(name)?;
+    let (settings, task) = (config.cluster(name)?, Task::start("router", name));
     let (passwords, tls) = (listen::passwords(config, settings)?, listen::tls_acceptor(&settings.router)?);
     let addresses = listen::resolve(address, &passwords).await?;
     let (cluster, facts) = cluster::Cluster::open(config, name).await?;
@@ -49,7 +52,15 @@ pub async fn serve(config: &Config, name: &str, address: &str, standbys: &impl S
         passwords,
         database: settings.database.clone(),
     };
-    let router = Arc::new(Router { cluster, facts, door, presences: Default::default() });
+    let router = Arc::new(Router {
+        cluster,
+        facts,
+        door,
+        presences: Default::default(),
+        counters: metrics::Counters::new(name),
+    });
+    metrics::observe(&router);
+    task.set(TaskState::Running);
     tokio::select! {
         outcome = listen::accept(&router, &addresses) => outcome,
         () = router.cluster.follow() => Ok(()),

@@ -29,15 +29,25 @@ const SILENT_WAIT_MAX: Duration = Duration::from_secs(3);
 pub struct CheckCommand {
     /// A sync, or a cluster whose standbys to compare
     sync: String,
-    /// Give each row that differs the source's version, or the higher site's
-    #[arg(long)]
-    repair: bool,
+    #[command(flatten)]
+    treatment: Treatment,
     /// Connections to each server
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=16))]
     threads: u8,
     /// How long the sync may take to catch up
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
     timeout: Duration,
+}
+
+/// What is done with the rows that differ.
+#[derive(Clone, Copy, Default, clap::Args)]
+pub struct Treatment {
+    /// Give each row that differs the source's version, or the higher site's
+    #[arg(long = "repair")]
+    repairs: bool,
+    /// One JSON object a line
+    #[arg(long = "json")]
+    as_json: bool,
 }
 
 enum Verdict {
@@ -74,6 +84,7 @@ struct Check<'a> {
     hop: &'a Hop,
     settle: Settle<'a>,
     repairs: bool,
+    as_json: bool,
     timeout: Duration,
     pairs: Vec<Pair>,
     /// Why the sync does not catch up, once that is known.
@@ -86,12 +97,12 @@ struct Check<'a> {
 impl CheckCommand {
     pub async fn run(self, config: &Config) -> Result<()> {
         if config.clusters.contains_key(&self.sync) {
-            return Fault::combine(crate::reshard::standby_checks(config, &self.sync, self.repair).await?);
+            return Fault::combine(crate::reshard::standby_checks(config, &self.sync, self.treatment).await?);
         }
         let (mut problems, pairings) = (Vec::new(), pairings::of_sync(config, &self.sync).await?);
         let settle = |timeout| crate::commands::wait(config, &self.sync, timeout).boxed_local();
         for pairing in &pairings {
-            problems.extend(compare(config, pairing, &settle, self.repair, self.threads, self.timeout).await?);
+            problems.extend(compare(config, pairing, &settle, self.treatment, self.threads, self.timeout).await?);
         }
         Fault::combine(problems)
     }
@@ -102,12 +113,12 @@ pub async fn compare<'a>(
     config: &'a Config,
     pairing: &'a Pairing,
     settle: Settle<'a>,
-    repairs: bool,
+    Treatment { repairs, as_json }: Treatment,
     threads: u8,
     timeout: Duration,
 ) -> Result<Vec<Fault>> {
     let ((unrepaired, tally, pairs), hop) = (Default::default(), &pairing.hop);
-    Check { config, pairing, hop, settle, repairs, timeout, pairs, obstacle: None, unrepaired, tally }
+    Check { config, pairing, hop, settle, repairs, as_json, timeout, pairs, obstacle: None, unrepaired, tally }
         .run(threads)
         .await
 }
@@ -133,9 +144,14 @@ impl Check<'_> {
         let notes: String =
             notes.iter().filter(|(count, _)| **count > 0).map(|(count, note)| format!(", {count} {note}")).collect();
         let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let json = serde_json::json!({
+            "from": from, "to": to, "tables": rows.len(), "rows": rows.values().sum::<u64>(), "differing": differing,
+            "repaired": repaired, "rows_not_compared": restless, "tables_not_compared": faults.len(),
+        });
         let (tables, rows) = (counted(rows.len() as u64, "table"), counted(rows.values().sum(), "row"));
         let verb = if *differing == 1 { "differs" } else { "differ" };
-        print(format!("`{from}` and `{to}`: {rows} in {tables}, {differing} {verb}{notes}\n").as_bytes())?;
+        let text = format!("`{from}` and `{to}`: {rows} in {tables}, {differing} {verb}{notes}");
+        print((if self.as_json { json.to_string() } else { text } + "\n").as_bytes())?;
 
         let mut problems: Vec<_> = faults.into_iter().map(|(name, fault)| fault.about(name)).collect();
         if *differing > 0 {

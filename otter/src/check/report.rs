@@ -61,7 +61,12 @@ impl Check<'_> {
             Verdict::Repaired => (&mut self.tally.repaired, ": repaired"),
         };
         *count += rows.len();
-        let lines: String = rows.iter().map(|row| format!("{} {row}{ending}\n", subject.target.name)).collect();
+        let table = subject.target.name.to_string();
+        let line = |row: &String| match self.as_json {
+            true => format!("{}\n", serde_json::json!({"table": table, "row": row, "repaired": !ending.is_empty()})),
+            false => format!("{table} {row}{ending}\n"),
+        };
+        let lines: String = rows.iter().map(line).collect();
         print(lines.as_bytes()).map(drop)
     }
 }

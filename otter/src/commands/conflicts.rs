@@ -19,6 +19,9 @@ use crate::{
 };
 
 const PAGE_ROWS: usize = 100;
+const NEWEST_MAX: usize = 50;
+/// Of a conflict's packed rows, for the web page.
+const SHOWN_BYTES_MAX: usize = 128 << 10;
 const PRUNE_ROWS: u64 = 5000;
 
 #[derive(clap::Args)]
@@ -53,7 +56,7 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
 }
 
 #[derive(Serialize)]
-struct Conflict {
+pub struct Conflict {
     id: String,
     site: String,
     txn: String,
@@ -216,6 +219,29 @@ impl Options {
         }
         Ok(())
     }
+}
+
+/// For the web page: the last entries of the log at one site, the newest first.
+pub async fn newest_conflicts(config: &Config, sync: &str, site: &str) -> Result<Vec<Conflict>> {
+    let mut conflicts = Vec::new();
+    for hop in config.hops(sync)?.iter().filter(|hop| hop.role == Role::Up && hop.to == site) {
+        let Some(mut connection) = open_log(config, hop).await? else { continue };
+        let conditions = format!("link = {}", quote_text(&hop.name));
+        let older =
+            format!("SELECT id FROM {TABLE} WHERE {conditions} AND part = 0 ORDER BY id DESC LIMIT {NEWEST_MAX}, 1");
+        let after = connection.first(older).await?.unwrap_or(0);
+        let mut entries = Entries { connection: &mut connection, conditions, page: VecDeque::new(), after };
+        while conflicts.len() < NEWEST_MAX
+            && let Some(entry) = entries.next().await?
+        {
+            let (is_large, mut conflict) = (entry.versions.len() > SHOWN_BYTES_MAX, Conflict::read(entry, site)?);
+            if is_large {
+                (conflict.before, conflict.lost, conflict.kept) = (None, None, None);
+            }
+            conflicts.insert(0, conflict);
+        }
+    }
+    Ok(conflicts)
 }
 
 /// `None` if the hop has never run.

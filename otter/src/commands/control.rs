@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use cdc_config::{Config, Hop, Role};
-use cdc_link::{BrokerClient, Command, Recopy, Report, SubscriptionStatus};
+use cdc_link::{BrokerClient, Command, Recopy, Report, State, SubscriptionStatus};
 use cdc_program::{Fault, Recovery, Result, Retries, print};
 
-use super::status::{self, State, Summary, outdated_capture};
+use super::status::{self, Summary, outdated_capture};
 use crate::{
     subscription_name,
     sync::{hops, preflight, some_hops},
@@ -69,7 +69,7 @@ async fn settle(config: &Config, hop: &Hop, all: &[Hop], obstacle: &mut Fault) -
         match ask.await {
             Ok(status) => {
                 let is_settled = |status: &SubscriptionStatus| {
-                    matches!(status.report, Some(Report::Following { .. }))
+                    matches!(status.report, Some(Report::Following))
                         && barrier.is_some_and(|offset| status.acknowledged >= offset)
                         && outdated_capture(config, hop, status).is_none()
                 };

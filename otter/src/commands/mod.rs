@@ -11,9 +11,10 @@ use cdc_config::Config;
 use cdc_link::{Command as Order, Recopy};
 use cdc_program::{Fault, Result, until_signal};
 use clap::Subcommand;
+pub use conflicts::newest_conflicts;
 pub use control::{wait, wait_for_hops};
 
-use crate::{reshard, sync};
+use crate::{desk::Desk, reshard, sync};
 
 #[derive(Subcommand)]
 pub enum SyncCommand {
@@ -23,6 +24,8 @@ pub enum SyncCommand {
         /// Only the links that write to this server
         #[arg(long, value_name = "SERVER")]
         site: Option<String>,
+        #[command(flatten)]
+        metrics: cdc_monitor::MetricsOption,
     },
     /// Exit once the first copy is done and all that was committed before the call is settled at every site
     Wait {
@@ -57,13 +60,18 @@ pub enum SyncCommand {
     #[command(subcommand)]
     Reshard(reshard::Command),
     /// List every setting, privilege or table that stands in the way, each with its fix
-    Doctor { syncs: Vec<String> },
+    Doctor {
+        syncs: Vec<String>,
+        /// One JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 impl SyncCommand {
     pub async fn run(self, config: &Config) -> Result<()> {
         match self {
-            Self::Run { syncs, site } => {
+            Self::Run { syncs, site, metrics } => {
                 let syncs = chosen(config, syncs)?;
                 if let Some(site) = &site {
                     config.server(site)?;
@@ -76,6 +84,8 @@ impl SyncCommand {
                         return Err(Fault::reconfigure(format!("no sync writes to `{site}`"), "correct --site"));
                     }
                 }
+                metrics.serve().await?;
+                let _desk = Desk::of_syncs(config, &syncs, site.as_deref());
                 until_signal(cdc_program::run_all(
                     syncs.into_iter().map(|name| sync::run(config.clone(), name, site.clone())),
                 ))
@@ -91,12 +101,12 @@ impl SyncCommand {
             }
             Self::Conflicts(options) => options.run(config).await,
             Self::Reshard(command) => command.run(config).await,
-            Self::Doctor { syncs } => {
+            Self::Doctor { syncs, json } => {
                 let mut findings = Vec::new();
                 for name in chosen(config, syncs)? {
                     findings.push((format!("sync `{name}`"), control::problems(config, &name).await?));
                 }
-                cdc_program::print_findings(&findings)
+                cdc_program::print_findings(&findings, json)
             }
         }
     }

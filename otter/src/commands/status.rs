@@ -2,23 +2,11 @@
 
 use cdc_change::Patterns;
 use cdc_config::{Config, Hop};
-use cdc_link::{BrokerClient, Report, SubscriptionStatus};
-use cdc_program::{Fault, Result, now_us, print};
+use cdc_link::{BrokerClient, State, SubscriptionStatus};
+use cdc_program::{Fault, Result, print};
 use serde::Serialize;
 
 use crate::{subscription_name, sync::hops};
-
-/// From the best to the worst.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Following,
-    Copying,
-    Paused,
-    Retrying,
-    NotRunning,
-    Stopped,
-}
 
 #[derive(Clone, Serialize)]
 pub struct Summary {
@@ -59,54 +47,20 @@ pub fn outdated_capture(config: &Config, hop: &Hop, status: &SubscriptionStatus)
 
 impl Summary {
     pub fn new(config: &Config, hop: &Hop, status: Option<&SubscriptionStatus>) -> Self {
-        let events_behind = status.map(|status| status.topic.end.saturating_sub(status.acknowledged));
-        let not_running = || Fault::retry("no erosa is capturing the source", "start `erosa run`");
-        let capture_fault = status.and_then(|status| {
-            status
-                .topic
-                .fault
-                .clone()
-                .or((!status.topic.capturing).then(not_running))
-                .or(outdated_capture(config, hop, status))
-        });
-        let mut summary = Self {
+        let (state, fault) = status.map_or((State::NotRunning, None), SubscriptionStatus::state);
+        let tables_left = status.and_then(SubscriptionStatus::tables_left);
+        Self {
             sync: hop.sync.clone(),
             ends: (hop.name != hop.sync).then(|| Ends { from: hop.from.clone(), to: hop.to.clone() }),
             links: Vec::new(),
-            state: State::NotRunning,
-            events_behind,
-            lag_seconds: None,
-            tables_left: None,
-            fault: None,
-            capture_fault,
-        };
-        let Some(status) = status else { return summary };
-        let state = match status.report.clone() {
-            Some(Report::Copying { tables_left }) => {
-                summary.tables_left = Some(tables_left);
-                State::Copying
-            }
-            Some(Report::Following { applied_us }) => {
-                let lag = (applied_us > 0).then(|| (now_us() - applied_us).max(0) as f64 / 1e6);
-                summary.lag_seconds =
-                    if events_behind == Some(0) { Some(0.0) } else { lag }.filter(|_| summary.capture_fault.is_none());
-                State::Following
-            }
-            Some(Report::Paused) => State::Paused,
-            Some(Report::Stopped { fault, .. }) => {
-                summary.fault = Some(fault);
-                State::Stopped
-            }
-            Some(Report::Retrying { fault }) => {
-                summary.fault = Some(fault);
-                State::Retrying
-            }
-            None => State::Retrying,
-        };
-        if status.connected {
-            summary.state = state;
+            state,
+            events_behind: status.map(|status| status.lag_events),
+            // A target that lacks rows is not just behind.
+            lag_seconds: status.and_then(|status| status.lag_seconds).filter(|_| tables_left.is_none()),
+            tables_left,
+            fault,
+            capture_fault: status.and_then(|status| status.topic.obstacle().or(outdated_capture(config, hop, status))),
         }
-        summary
     }
 
     /// The worst state, and the whole backlog.
@@ -135,12 +89,12 @@ impl Summary {
         let behind = self.events_behind.map(|events| format!(", {events} events behind")).unwrap_or_default();
         let lag = self.lag_seconds.map(|seconds| format!(", lag {seconds:.1} s")).unwrap_or_default();
         match self.state {
-            State::NotRunning => format!("not running{behind}"),
+            State::NotRunning => format!("not running{behind}{lag}"),
             State::Copying => format!("copying, {} tables left", self.tables_left.unwrap_or_default()),
             State::Following => format!("following{behind}{lag}"),
-            State::Retrying => format!("connecting{behind}"),
-            State::Paused => format!("paused{behind}"),
-            State::Stopped => format!("stopped{behind}"),
+            State::Retrying => format!("connecting{behind}{lag}"),
+            State::Paused => format!("paused{behind}{lag}"),
+            State::Stopped => format!("stopped{behind}{lag}"),
         }
     }
 

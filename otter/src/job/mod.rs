@@ -9,10 +9,11 @@ mod sweep;
 mod throttle;
 mod transfer;
 
+pub use cdc_link::Progress;
 pub use chunks::{Chunk, Chunks};
 pub use claim::{Claim, IDLE_SECONDS_MAX};
 pub use locks::{Locker, can_skip_locked, for_share, share_lock, unlock, within};
-pub use progress::{Meter, Progress};
+pub use progress::Meter;
 pub use record::{Record, Request};
 pub use sweep::Sweep;
 pub use throttle::{Limits, Throttle, has_replicas, replica_statement};

@@ -34,6 +34,14 @@ impl Record {
         Ok(connection.first::<u8>(sql).await?.is_some())
     }
 
+    /// Of every job on the server.
+    pub async fn names(connection: &mut Connection) -> Result<Vec<String>> {
+        match Self::has_table(connection).await? {
+            true => connection.rows(format!("SELECT job FROM {DATABASE}.jobs ORDER BY job")).await,
+            false => Ok(Vec::new()),
+        }
+    }
+
     pub async fn load<S: DeserializeOwned>(&self, connection: &mut Connection) -> Result<Option<S>> {
         if !Self::has_table(connection).await? {
             return Ok(None);

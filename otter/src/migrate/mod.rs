@@ -16,6 +16,7 @@ mod feed;
 mod fill;
 mod mirror;
 mod original;
+mod overview;
 mod passes;
 mod plan;
 mod prepare;
@@ -33,6 +34,7 @@ mod words;
 
 use cdc_program::{Fault, Result};
 use clap::Subcommand;
+pub(crate) use overview::{jobs, release};
 use session::{Errand, Session};
 use spec::{Change, Pace, Subject};
 

@@ -22,6 +22,8 @@ use crate::job::{Claim, Record, Request};
 /// The server takes a moment to notice that a killed process is gone.
 const CLAIM_WAIT: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(100);
+/// With the table, it names a job and its claim.
+pub const JOB_PREFIX: &str = "migrate ";
 
 pub enum Errand {
     Run { spec: Option<Spec>, holds: bool },
@@ -44,7 +46,7 @@ impl Site {
         if connection.server.lower_case_names {
             table = TableName::new(table.database.to_lowercase(), table.table.to_lowercase());
         }
-        let job = format!("migrate {}", cdc_mysql::quote_table(&table));
+        let job = format!("{JOB_PREFIX}{}", cdc_mysql::quote_table(&table));
         Ok(Self { connection, table, record: Record::new(&job), job })
     }
 

@@ -140,7 +140,7 @@ impl Carrier {
     }
 
     /// Compares the rows that it carries, under live writes.
-    pub async fn verify(&self, subject: Subject<'_>, repairs: bool) -> Result<Vec<Fault>> {
+    pub async fn verify(&self, subject: Subject<'_>, treatment: check::Treatment) -> Result<Vec<Fault>> {
         let slice = self.slice(subject);
         let patterns = subject.cluster.tables_of(&self.giver);
         let filter = move |schema: &TableSchema| {
@@ -154,7 +154,7 @@ impl Carrier {
             (server.capture, server.exclude_columns) = (subject.cluster.tables_of(&self.giver), Default::default());
         }
         let settle = |limit| Box::pin(self.catch_up(subject, limit)) as _;
-        check::compare(&config, &pairing, &settle, repairs, CHECK_THREADS, CHECK_PATIENCE).await
+        check::compare(&config, &pairing, &settle, treatment, CHECK_THREADS, CHECK_PATIENCE).await
     }
 }
 

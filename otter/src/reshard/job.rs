@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use cdc_link::BrokerClient;
+use cdc_link::{BrokerClient, JobStatus};
 use cdc_mysql::Connection;
 use cdc_program::{Fault, Result, Retries, print};
 use cdc_shard::{ClusterRecord, Layout, Place, Shard, ShardMap};
@@ -39,6 +39,9 @@ pub struct Job {
     /// `finish` has begun to delete, and has deleted all.
     pub is_finishing: bool,
     pub is_swept: bool,
+    /// Why its last attempt ended.
+    #[serde(default)]
+    pub fault: Option<Fault>,
     /// One that has switched and is not finished.
     pub previous: Option<Box<Job>>,
 }
@@ -76,6 +79,7 @@ impl Job {
             bare,
             is_finishing: false,
             is_swept: false,
+            fault: None,
             previous,
         }
     }
@@ -128,6 +132,45 @@ impl Job {
         let hook = if self.tells { " --on-switch COMMAND" } else { "" };
         format!("otter reshard run {cluster} {goal}{hold}{hook}")
     }
+
+    pub fn is_holding(&self) -> bool {
+        self.phase == Phase::Holding && self.holds && self.request.is_none()
+    }
+
+    /// It is stored with the job, so that the broker can show a job that it does not understand.
+    fn status(&self, cluster: &str) -> JobStatus {
+        let advice = match self.phase {
+            Phase::Preparing => "adding guards".to_owned(),
+            Phase::Copying => "copying".to_owned(),
+            Phase::Verifying => "verifying".to_owned(),
+            Phase::Holding => format!("holding until `otter reshard switch {cluster}`"),
+            Phase::Switching => "switching".to_owned(),
+            Phase::Telling => "switched, and --on-switch has not succeeded".to_owned(),
+            Phase::Switched => format!("switched; the old rows stay until `otter reshard finish {cluster}`"),
+        };
+        let way_on = match self.request {
+            Some(Request::Cancel) => format!("go on cancelling it with `otter reshard cancel {cluster}`"),
+            _ => format!("go on with `{}`", self.command(cluster)),
+        };
+        JobStatus {
+            id: self.id.to_string(),
+            subject: cluster.to_owned(),
+            change: format!("from {} to {}", list(&self.from.shards), list(&self.to)),
+            step: serde_json::json!(self.phase).as_str().unwrap_or_default().to_owned(),
+            advice,
+            progress: (self.phase == Phase::Copying).then_some(self.progress),
+            running: false,
+            may_switch: self.is_holding(),
+            fault: self.fault.clone().filter(|_| self.phase != Phase::Switched),
+            way_on: (self.phase != Phase::Switched).then_some(way_on),
+        }
+    }
+
+    fn stored(&self, cluster: &str) -> serde_json::Value {
+        let mut stored = serde_json::json!(self);
+        stored["status"] = serde_json::json!(self.status(cluster));
+        stored
+    }
 }
 
 #[derive(Clone)]
@@ -154,7 +197,7 @@ impl Subject<'_> {
             let mut state = self.state(None).await?;
             change(&mut state)?;
             state.revision += 1;
-            let job = state.job.as_ref().map(|job| serde_json::to_value(job).expect("it is plain data"));
+            let job = state.job.as_ref().map(|job| job.stored(self.name));
             match broker.swap_cluster(&ClusterRecord { revision: state.revision, map: state.map.clone(), job }).await {
                 Ok(true) => return Ok(state),
                 Ok(false) => {}
@@ -221,7 +264,7 @@ pub async fn print_status(subject: Subject<'_>, as_json: bool) -> Result<()> {
         None => false,
     };
     if as_json {
-        let job = job.map(|job| serde_json::json!({"to": job.to, "state": job.phase, "running": is_running, "progress": job.progress}));
+        let job = job.map(|job| serde_json::json!({"to": job.to, "state": job.phase, "running": is_running, "progress": job.progress, "fault": job.status(name).with_runner(is_running).fault}));
         let status = serde_json::json!({"cluster": name, "version": map.version, "shards": map.shards, "standbys": map.standbys, "job": job});
         return print(format!("{status}\n").as_bytes()).map(drop);
     }
@@ -230,23 +273,9 @@ pub async fn print_status(subject: Subject<'_>, as_json: bool) -> Result<()> {
     lines.push(match job {
         None => "  no job".to_owned(),
         Some(job) => {
-            let doing = match job.phase {
-                Phase::Preparing => "adding guards".to_owned(),
-                Phase::Copying => format!("copying {}", job.progress),
-                Phase::Verifying => "verifying".to_owned(),
-                Phase::Holding => format!("holding until `otter reshard switch {name}`"),
-                Phase::Switching => "switching".to_owned(),
-                Phase::Telling => "switched, and --on-switch has not succeeded".to_owned(),
-                Phase::Switched => format!("switched; the old rows stay until `otter reshard finish {name}`"),
-            };
-            let hint = match (is_running || job.phase == Phase::Switched, job.request) {
-                (true, _) => String::new(),
-                (false, Some(Request::Cancel)) => {
-                    format!("\n  it is being cancelled; go on with `otter reshard cancel {name}`")
-                }
-                (false, _) => format!("\n  it is not running; go on with `{}`", job.command(name)),
-            };
-            format!("  from {} to {}: {doing}{hint}", list(&job.from.shards), list(&job.to))
+            let JobStatus { change, advice, progress, fault, .. } = job.status(name).with_runner(is_running);
+            let progress = progress.map(|progress| format!(" {progress}")).unwrap_or_default();
+            format!("  {change}: {advice}{progress}{}", fault.map(|fault| format!("\n  {fault}")).unwrap_or_default())
         }
     });
     print((lines.join("\n") + "\n").as_bytes()).map(drop)

@@ -32,6 +32,7 @@ use cdc_mysql::{Connection, list_tables};
 use cdc_program::{Fault, Result, until_signal};
 use cdc_shard::Shard;
 use clap::{Args, Subcommand};
+pub use run::release;
 pub use standbys::{standby_checks, standby_watch};
 
 use crate::{job::Limits, target};

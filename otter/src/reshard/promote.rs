@@ -202,7 +202,7 @@ async fn has_read_all(subject: Subject<'_>, shard: &Shard, subscription: &str) -
         while let Some(status) =
             broker.subscription(subscription, None).await?.filter(|status| status.connected || status.lag_events == 0)
         {
-            if status.lag_events == 0 && status.report.is_none_or(|report| matches!(report, Report::Following { .. })) {
+            if status.lag_events == 0 && status.report.is_none_or(|report| matches!(report, Report::Following)) {
                 return Ok(true);
             }
             sleep(LOOK_EVERY).await;

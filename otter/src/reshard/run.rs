@@ -8,11 +8,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cdc_config::Config;
 use cdc_mysql::Connection;
 use cdc_program::{Fault, Recovery, Result, Retries, print};
 use cdc_shard::ShardMap;
 use futures_util::future::try_join_all;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use super::{
     Manner, Order, Subject,
@@ -25,6 +29,7 @@ use super::{
     switch::{Switch, releases},
 };
 use crate::{
+    desk::{Desk, not_holding},
     job::{Meter, Request, Throttle, crash_point},
     sync::run_hop,
 };
@@ -32,6 +37,7 @@ use crate::{
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// A process that was just killed may hold its claim for a moment.
 const CLAIM_WAIT: Duration = Duration::from_secs(2);
+const NOTE_FAULT_WITHIN: Duration = Duration::from_secs(2);
 const CATCH_UP_WITHIN: Duration = Duration::from_secs(10);
 
 pub async fn start(subject: Subject<'_>, order: &Order) -> Result<()> {
@@ -95,10 +101,21 @@ fn doubled(cluster: &str, map: &ShardMap) -> Result<Vec<cdc_shard::Shard>> {
     map.shards.iter().cloned().map(Ok).chain(map.shards.iter().map(standby)).collect()
 }
 
+async fn request_switch(subject: Subject<'_>, id: u64) -> Result<Job> {
+    subject.change_job(id, |job, _| job.request = job.request.or(Some(Request::Switch))).await
+}
+
+/// For the web page: lets the job with this id switch, if it is holding.
+pub async fn release(config: &Config, cluster: &str, id: &str) -> Result<()> {
+    let subject = Subject::new(config, cluster)?;
+    let job = subject.state(None).await?.job.filter(|job| job.id.to_string() == id && job.is_holding());
+    request_switch(subject, job.ok_or_else(not_holding)?.id).await.map(drop)
+}
+
 pub async fn order_switch(subject: Subject<'_>, manner: &Manner) -> Result<()> {
     let none = || Fault::stop(format!("cluster `{}` has no job", subject.name), "start one with `otter reshard run`");
     let id = subject.state(None).await?.job.ok_or_else(none)?.id;
-    let mut job = subject.change_job(id, |job, _| job.request = job.request.or(Some(Request::Switch))).await?;
+    let mut job = request_switch(subject, id).await?;
     tracing::info!("the job switches as soon as it has caught up");
     while job.phase != Phase::Switched && subject.is_claimed(&job).await? {
         sleep(LOOK_EVERY / 10).await;
@@ -128,18 +145,19 @@ async fn resume(subject: Subject<'_>, job: Job, holds: Option<bool>, manner: &Ma
             "give that command again, or `--on-switch true` to do without",
         ));
     }
-    let mut retries = Retries::default();
+    let (mut retries, mut desk) = (Retries::default(), None);
     loop {
         let attempt = async {
-            let busy = || {
-                Fault::stop(
+            let Some(claim) = subject.claim(&job, CLAIM_WAIT).await? else {
+                desk = None;
+                return Err(Fault::stop(
                     format!("another otter is running the job of `{}`", subject.name),
                     "see `otter reshard status`",
-                )
+                ));
             };
-            let claim = subject.claim(&job, CLAIM_WAIT).await?.ok_or_else(busy)?;
+            desk.get_or_insert_with(|| Desk::of_reshard(subject.config, subject.name));
             let adopt = |job: &mut Job, _: &mut _| {
-                (job.holds, job.tells) = (holds.unwrap_or(job.holds), manner.on_switch.is_some())
+                (job.holds, job.tells, job.fault) = (holds.unwrap_or(job.holds), manner.on_switch.is_some(), None)
             };
             let job = subject.change_job(job.id, adopt).await?;
             if job.request == Some(Request::Cancel) {
@@ -153,7 +171,14 @@ async fn resume(subject: Subject<'_>, job: Job, holds: Option<bool>, manner: &Ma
         };
         match attempt.await {
             Ok(()) => return say_switched(subject, &job),
-            Err(fault) => retries.after(fault).await?,
+            Err(fault) => {
+                // Only the job's own otter speaks for it, and the broker may be what is at fault.
+                if desk.is_some() {
+                    let note = subject.change_job(job.id, |job, _| job.fault = Some(fault.clone()));
+                    let _it_is_also_logged = timeout(NOTE_FAULT_WITHIN, note).await;
+                }
+                retries.after(fault).await?;
+            }
         }
     }
 }
@@ -221,10 +246,10 @@ impl Runner<'_> {
             crash_point("verified");
             self.enter(Phase::Holding).await?;
         }
-        if self.is_holding() {
+        if self.job.is_holding() {
             tracing::info!("caught up and verified; holding until `otter reshard switch {}`", subject.name);
         }
-        while self.is_holding() {
+        while self.job.is_holding() {
             sleep(LOOK_EVERY / 10).await;
             self.look().await?;
         }
@@ -240,7 +265,7 @@ impl Runner<'_> {
     }
 
     async fn verify(&mut self, carrier: &Carrier) -> Result<()> {
-        let problems = self.watching(carrier.verify(self.subject, false)).await?;
+        let problems = self.watching(carrier.verify(self.subject, Default::default())).await?;
         let mend = if self.job.is_doubling {
             format!("run `otter check {} --repair`", self.subject.name)
         } else {
@@ -253,10 +278,6 @@ impl Runner<'_> {
                 format!("nothing has switched; find what else writes to `{}`, and {mend}", carrier.taker),
             ),
         })
-    }
-
-    fn is_holding(&self) -> bool {
-        self.job.phase == Phase::Holding && self.job.holds && self.job.request.is_none()
     }
 
     fn start_hops(&mut self, carriers: &Carriers<'_>) {

@@ -48,14 +48,14 @@ pub async fn seed(subject: Subject<'_>, standbys: &[Shard]) -> Result<()> {
 }
 
 /// `otter check CLUSTER`: compares each shard with its standby, however that is kept.
-pub async fn standby_checks(config: &Config, name: &str, repairs: bool) -> Result<Vec<Fault>> {
+pub async fn standby_checks(config: &Config, name: &str, treatment: crate::check::Treatment) -> Result<Vec<Fault>> {
     let subject = Subject::new(config, name)?;
     let (map, mut problems) = (subject.state(None).await?.map, Vec::new());
     if map.standbys.is_empty() {
         return Err(Fault::reconfigure(format!("cluster `{name}` has no standbys to compare"), "name a sync"));
     }
     for shard in map.standbys.keys() {
-        problems.extend(Carrier::of_standby(subject, &map, shard, false).await?.verify(subject, repairs).await?);
+        problems.extend(Carrier::of_standby(subject, &map, shard, false).await?.verify(subject, treatment).await?);
     }
     Ok(problems)
 }

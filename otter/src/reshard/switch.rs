@@ -225,9 +225,9 @@ async fn applies_through(subject: Subject<'_>, carrier: &Carrier, offset: u64) -
     let (broker, name) = (BrokerClient::new(subject.config, &carrier.hop.from), subscription_name(&carrier.hop.name));
     loop {
         let status = broker.subscription(&name, Some(offset)).await?;
-        if status.is_some_and(|status| {
-            status.acknowledged >= offset && matches!(status.report, Some(Report::Following { .. }))
-        }) {
+        if status
+            .is_some_and(|status| status.acknowledged >= offset && matches!(status.report, Some(Report::Following)))
+        {
             return Ok(());
         }
         tokio::time::sleep(Duration::from_millis(1)).await;

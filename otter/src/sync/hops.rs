@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cdc_config::{Config, Hop};
 use cdc_link::BrokerClient;
 use cdc_program::{Fault, Result, Retries};
-use cdc_shard::{ClusterRecord, ShardMap};
+use cdc_shard::ClusterRecord;
 
 use super::run_hop;
 use crate::subscription_name;
@@ -21,22 +21,10 @@ pub async fn cluster_record(config: &Config, cluster: &str, after: Option<u64>) 
     }
 }
 
-/// The cluster whose map decides the hops of a sync, or of a cluster's own standbys.
-fn deciding_cluster(config: &Config, name: &str) -> Result<Option<String>> {
-    let target = if config.clusters.contains_key(name) { name.to_owned() } else { config.hops(name)?.remove(0).to };
-    Ok(config.clusters.contains_key(&target).then_some(target))
-}
-
-fn hops_by(config: &Config, name: &str, cluster: &str, map: &ShardMap) -> Result<Vec<Hop>> {
-    let settings = config.cluster(cluster)?;
-    map.shards.iter().chain(map.standbys.values()).try_for_each(|shard| config.server(&shard.server).map(drop))?;
-    Ok(if name == cluster { settings.standby_hops(cluster, map) } else { settings.split(&config.hops(name)?[0], map) })
-}
-
 /// A cluster's name stands for the standbys that otter keeps, so it may have none.
 pub async fn hops(config: &Config, name: &str) -> Result<Vec<Hop>> {
-    match deciding_cluster(config, name)? {
-        Some(cluster) => hops_by(config, name, &cluster, &BrokerClient::new(config, &cluster).cluster(None).await?.map),
+    match config.deciding_cluster(name)? {
+        Some(cluster) => config.hops_by(name, &cluster, &BrokerClient::new(config, &cluster).cluster(None).await?.map),
         None => config.hops(name),
     }
 }
@@ -57,10 +45,10 @@ pub async fn run(config: Config, name: String, site: Option<String>) -> Result<(
         let wanted = hops.iter().filter(|hop| site.as_ref().is_none_or(|site| hop.to == *site));
         cdc_program::run_all(wanted.map(|hop| run_hop(config.clone(), hop.clone(), Arc::default())).collect::<Vec<_>>())
     };
-    let Some(cluster) = deciding_cluster(&config, &name)? else { return start(&config.hops(&name)?).await };
+    let Some(cluster) = config.deciding_cluster(&name)? else { return start(&config.hops(&name)?).await };
     let mut record = cluster_record(&config, &cluster, None).await?;
     loop {
-        let running = hops_by(&config, &name, &cluster, &record.map)?;
+        let running = config.hops_by(&name, &cluster, &record.map)?;
         let next_map = async {
             let mut newest = record.clone();
             while newest.map == record.map {
@@ -73,7 +61,7 @@ pub async fn run(config: Config, name: String, site: Option<String>) -> Result<(
             Err(fault) = start(&running) => return Err(fault),
         };
         // Their cursors would keep the topic for ever.
-        let kept = hops_by(&config, &name, &cluster, &record.map)?;
+        let kept = config.hops_by(&name, &cluster, &record.map)?;
         for hop in running.iter().filter(|hop| kept.iter().all(|other| other.name != hop.name)) {
             if let Err(fault) = BrokerClient::new(&config, &hop.from).unsubscribe(&subscription_name(&hop.name)).await {
                 tracing::warn!("{hop}: {fault}");

@@ -26,6 +26,7 @@ pub use admission::{exclusion, writers_of};
 use cdc_change::Cursor;
 use cdc_config::{Config, Hop, Role};
 use cdc_link::{BrokerClient, Controls, Frame, FromConsumer, Link, Report, ToConsumer};
+use cdc_monitor::{Gauge, Task, TaskState};
 use cdc_program::{Fault, Recovery, Result, Retries};
 pub use doctor::examine;
 pub use hops::{cluster_record, hops, run, some_hops};
@@ -52,6 +53,7 @@ struct Supervisor {
     config: Config,
     hop: Hop,
     broker: BrokerClient,
+    task: Task,
     caution: Caution,
     /// Why it waits for an operator, and the count of `resume`s at that time.
     stopped: Option<(Report, u64)>,
@@ -68,6 +70,7 @@ struct Supervisor {
 pub async fn run_hop(config: Config, hop: Hop, copied: Arc<AtomicU64>) -> Result<()> {
     let broker = BrokerClient::new(&config, &hop.from);
     let mut supervisor = Supervisor {
+        task: Task::start("sync", &hop.name),
         config,
         hop,
         broker,
@@ -86,7 +89,10 @@ pub async fn run_hop(config: Config, hop: Hop, copied: Arc<AtomicU64>) -> Result
                 tracing::warn!("{}", fault.about(&supervisor.hop));
                 return supervisor.broker.unsubscribe(&subscription_name(&supervisor.hop.name)).await;
             }
-            Err(fault) => retries.after(fault.about(&supervisor.hop)).await?,
+            Err(fault) => {
+                supervisor.task.meets(&fault);
+                retries.after(fault.about(&supervisor.hop)).await?;
+            }
         }
     }
 }
@@ -107,6 +113,7 @@ impl Supervisor {
         let waiting =
             self.stopped.as_ref().map(|(report, _)| report.clone()).or(controls.paused.then_some(Report::Paused));
         if let Some(report) = waiting {
+            self.task.set(if report == Report::Paused { TaskState::Paused } else { TaskState::Stopped });
             link.send(&FromConsumer::Progress(None, report));
             while link.receive().await.is_ok() {}
             return Ok(());
@@ -163,12 +170,19 @@ impl Supervisor {
         if hop.role == Role::Up {
             let mut ascent = Ascent::open(config, hop, link, controls, *caution, watch).await?;
             self.has_run = true;
+            self.task.set(TaskState::Running);
             return ascent.follow().await;
         }
         let mut session = Session::open(config, hop, link, controls, *caution).await?;
         (self.has_run, session.copied) = (true, self.copied.clone());
+        self.task.set(TaskState::Running);
         session.follow().await
     }
+}
+
+/// What a hop sets whenever it reports its progress.
+fn applied_gauge(hop: &Hop) -> Gauge {
+    cdc_monitor::lasting().gauge("cdc_sync_applied_offset", "All before it is on the target", &[("name", &hop.name)])
 }
 
 fn retired() -> Fault {

@@ -50,7 +50,7 @@ pub struct Session<'a> {
     pub schemas: SchemaCache<TableSchema>,
     /// The offset of the newest mark that is written or on its way.
     pub marked: u64,
-    applied_us: i64,
+    applied: cdc_monitor::Gauge,
 }
 
 impl<'a> Session<'a> {
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
             schemas: SchemaCache::default(),
             skip: controls.skip.clone(),
             marked: start.offset,
-            applied_us: 0,
+            applied: super::applied_gauge(sync),
             config,
             name,
             sync,
@@ -193,7 +193,6 @@ impl<'a> Session<'a> {
                     }
                 }
             }
-            self.applied_us = header.time_us;
         }
         self.submit(&mut run, stretch.end, stretch.ends_in_gap).await
     }
@@ -280,8 +279,9 @@ impl<'a> Session<'a> {
     fn report(&self, cursor: Cursor) {
         let report = match self.state.link.snapshot.is_some() || self.needs_snapshot() {
             true => Report::Copying { tables_left: self.state.unfinished() },
-            false => Report::Following { applied_us: self.applied_us },
+            false => Report::Following,
         };
+        self.applied.set(cursor.offset as f64);
         self.link.send(&FromConsumer::Progress(Some(cursor), report));
     }
 }

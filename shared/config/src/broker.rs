@@ -54,6 +54,9 @@ pub struct Token {
     pub token: Secret,
     #[serde(default)]
     pub admin: bool,
+    /// It sees the state of everything, and reads no topic.
+    #[serde(default)]
+    pub monitor: bool,
     #[serde(default)]
     pub publish: Vec<String>,
     #[serde(default)]
@@ -122,8 +125,11 @@ impl Broker {
     }
 
     fn check_listed(&self, name: &str, listed: &Token) -> Result<()> {
-        if !listed.admin && listed.publish.is_empty() && listed.subscribe.is_empty() {
-            return Err(Fault::reconfigure("it has no role", "give it `subscribe`, `publish` or `admin = true`"));
+        if !listed.admin && !listed.monitor && listed.publish.is_empty() && listed.subscribe.is_empty() {
+            return Err(Fault::reconfigure(
+                "it has no role",
+                "give it `subscribe`, `publish`, `monitor = true` or `admin = true`",
+            ));
         }
         let is_twin = |(other, token): &(&String, &Token)| *other != name && token.token == listed.token;
         if let Some((twin, _)) = self.tokens.iter().find(is_twin) {

@@ -3,9 +3,28 @@
 use std::collections::BTreeMap;
 
 use cdc_change::{Patterns, TableName};
+use cdc_program::Result;
 use cdc_shard::{Place, Shard, ShardMap, Slice};
 
-use crate::{Cluster, Hop, Renames, Role, Sync};
+use crate::{Cluster, Config, Hop, Renames, Role, Sync};
+
+impl Config {
+    /// The cluster whose map decides the hops of a sync, or of a cluster's own standbys.
+    pub fn deciding_cluster(&self, name: &str) -> Result<Option<String>> {
+        let target = if self.clusters.contains_key(name) { name.to_owned() } else { self.hops(name)?.remove(0).to };
+        Ok(self.clusters.contains_key(&target).then_some(target))
+    }
+
+    pub fn hops_by(&self, name: &str, cluster: &str, map: &ShardMap) -> Result<Vec<Hop>> {
+        let settings = self.cluster(cluster)?;
+        map.shards.iter().chain(map.standbys.values()).try_for_each(|shard| self.server(&shard.server).map(drop))?;
+        Ok(if name == cluster {
+            settings.standby_hops(cluster, map)
+        } else {
+            settings.split(&self.hops(name)?[0], map)
+        })
+    }
+}
 
 impl Cluster {
     pub fn slice(&self, places: Vec<Place>, has_copies: bool) -> Slice {

@@ -16,8 +16,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
 use crate::{
-    Barrier, COMPRESSION_HEADER, Command, FromConsumer, FromPublisher, Link, PROTOCOL, SubscriptionStatus, ToConsumer,
-    ToPublisher, TopicStatus, cause, http_client,
+    Barrier, COMPRESSION_HEADER, Command, FromConsumer, FromDesk, FromPublisher, Link, PROTOCOL, Question,
+    SubscriptionStatus, ToConsumer, ToPublisher, TopicStatus, cause, http_client,
 };
 
 /// Longer than any wait that these requests ask of the broker.
@@ -53,6 +53,10 @@ impl BrokerClient {
         Self { http, broker: broker.clone(), turn: Arc::default(), topic: topic.to_owned() }
     }
 
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
     /// Becomes the topic's one publisher.
     pub async fn publish(&self) -> Result<Link<ToPublisher, FromPublisher>> {
         self.link(&["topics", &self.topic, "link"], &[]).await
@@ -66,6 +70,11 @@ impl BrokerClient {
     /// Reads the topic from a place that a user could name, with no subscription.
     pub async fn read(&self, from: &str) -> Result<Link<ToConsumer, ()>> {
         self.link(&["topics", &self.topic, "batches"], &[("from", from)]).await
+    }
+
+    /// Takes the broker's questions about conflicts and jobs.
+    pub async fn desk(&self) -> Result<Link<Question, FromDesk>> {
+        self.link(&["desk"], &[]).await
     }
 
     pub async fn topic_status(&self) -> Result<TopicStatus> {

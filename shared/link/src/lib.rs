@@ -4,11 +4,17 @@
 //! messages. Commands use plain HTTP.
 
 mod client;
+mod desk;
+mod job;
 mod link;
 mod messages;
+mod state;
 mod tls;
 
 pub use client::BrokerClient;
+pub use desk::{FromDesk, Matter, Question};
+pub use job::{JobStatus, Progress};
 pub use link::{BatchSender, COMPRESSION_HEADER, Frame, Link, PROTOCOL};
 pub use messages::*;
+pub use state::State;
 pub use tls::{cause, certificates, http_client, use_ring};

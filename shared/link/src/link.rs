@@ -19,7 +19,7 @@ use tokio::{
 use zstd::bulk::{Compressor, Decompressor};
 
 /// The value of the `Upgrade` header. Its number changes with the messages.
-pub const PROTOCOL: &str = "cdc-link/2";
+pub const PROTOCOL: &str = "cdc-link/3";
 /// The broker's answer to an upgrade has this header if both sides are to compress what they send.
 pub const COMPRESSION_HEADER: &str = "cdc-compression";
 

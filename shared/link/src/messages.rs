@@ -6,6 +6,12 @@ use cdc_change::{Cursor, Patterns, SnapshotId, TableName};
 use cdc_program::Fault;
 use serde::{Deserialize, Serialize};
 
+/// Begins the name of each subscription that otter reads.
+pub const OTTER_PREFIX: &str = "otter.";
+/// Ends the name of the subscription by which an upward link keeps the higher site's changes.
+pub const SEEN_SUFFIX: &str = ".seen";
+const STANDBY_FIX: &str = "none if this one is a standby: it takes over when the other stops";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToPublisher {
     /// The first message: where the topic ends, and the publisher's state there.
@@ -80,6 +86,15 @@ pub fn controls_changed() -> Fault {
     Fault::retry("an operator has given a command", "connect again")
 }
 
+/// Why the broker refuses a link that another process holds.
+pub fn taken(error: String) -> Fault {
+    Fault::retry(error, STANDBY_FIX)
+}
+
+pub fn is_taken(fault: &Fault) -> bool {
+    fault.fix == STANDBY_FIX
+}
+
 /// What an operator has told a consumer.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Controls {
@@ -114,10 +129,7 @@ pub enum Report {
     Copying {
         tables_left: usize,
     },
-    /// `applied_us` is the source's commit time of the newest batch applied.
-    Following {
-        applied_us: i64,
-    },
+    Following,
     Paused,
     Retrying {
         fault: Fault,
@@ -137,6 +149,8 @@ pub struct TopicStatus {
     /// The offset that the next event will get.
     pub end: u64,
     pub bytes: u64,
+    /// How far it is behind its source.
+    pub lag_seconds: f64,
     /// Whether an erosa is connected.
     pub capturing: bool,
     /// The `capture` setting of the last erosa that connected.
@@ -153,7 +167,7 @@ pub struct SubscriptionStatus {
     pub acknowledged: u64,
     /// In offsets, of which a subscriber does not see every one.
     pub lag_events: u64,
-    /// The age of the oldest change that is not acknowledged.
+    /// How far it is behind the source, with the topic's own lag. `None` if its next event cannot be read.
     pub lag_seconds: Option<f64>,
     pub paused: bool,
     /// It has not acknowledged the end of its snapshot.

@@ -2,6 +2,7 @@
 
 mod command_line;
 mod fault;
+mod logs;
 mod retry;
 
 use std::{
@@ -11,19 +12,13 @@ use std::{
 
 pub use command_line::command_line;
 pub use fault::{Fault, Recovery, Result};
+pub use logs::LogOption;
 pub use retry::Retries;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 /// Runs a program's work and turns its outcome into the exit status.
-pub fn main(work: impl Future<Output = Result<()>>) -> ExitCode {
-    let level = std::env::var("CDC_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
-    let ours = ["erosa", "eromanga", "otter", "cdc_"].map(|target| (target, level));
-    tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr))
-        .with(Targets::new().with_targets(ours))
-        .init();
-
+pub fn main(logs: LogOption, work: impl Future<Output = Result<()>>) -> ExitCode {
+    logs.begin();
     keep_freed_buffers();
     let runtime = tokio::runtime::Runtime::new().expect("the system can start threads");
     let outcome = runtime.block_on(work);
@@ -31,7 +26,7 @@ pub fn main(work: impl Future<Output = Result<()>>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(fault) => {
-            eprintln!("error: {fault}");
+            logs.last_words(&fault);
             ExitCode::from(if fault.recovery == Recovery::Reconfigure { 2 } else { 1 })
         }
     }
@@ -85,10 +80,14 @@ pub fn print(bytes: &[u8]) -> Result<bool> {
 }
 
 /// Prints what a `doctor` found about each of its subjects, and fails if it found anything.
-pub fn print_findings(findings: &[(String, Vec<Fault>)]) -> Result<()> {
+pub fn print_findings(findings: &[(String, Vec<Fault>)], as_json: bool) -> Result<()> {
     for (subject, problems) in findings {
-        let lines: String = problems.iter().map(|problem| format!("{subject}: {problem}\n")).collect();
-        print(if problems.is_empty() { format!("{subject}: nothing stands in the way\n") } else { lines }.as_bytes())?;
+        let lines = match problems.as_slice() {
+            _ if as_json => format!("{}\n", serde_json::json!({"subject": subject, "problems": problems})),
+            [] => format!("{subject}: nothing stands in the way\n"),
+            _ => problems.iter().map(|problem| format!("{subject}: {problem}\n")).collect(),
+        };
+        print(lines.as_bytes())?;
     }
     match findings.iter().map(|(_, problems)| problems.len()).sum() {
         0_usize => Ok(()),

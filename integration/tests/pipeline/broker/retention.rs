@@ -173,7 +173,7 @@ async fn age_deletes_only_what_is_acknowledged_and_not_held() {
         until("the first rows expire", async || topic(&suite).await["start"] == 5).await;
         publisher.insert(5).await;
         let Frame::Batch(batch) = link.receive().await.unwrap() else { panic!("a batch follows") };
-        link.send(&FromConsumer::Progress(Some(batch.header().end()), Report::Following { applied_us: 1 }));
+        link.send(&FromConsumer::Progress(Some(batch.header().end()), Report::Following));
         until("the link has acknowledged", async || suite.broker.status("otter.test").await["acknowledged"] == 10)
             .await;
         subscribe(&suite, "s", json!({"from": "latest"})).await;
@@ -185,7 +185,7 @@ async fn age_deletes_only_what_is_acknowledged_and_not_held() {
         assert_eq!(topic(&suite).await["start"], start.offset);
         let link = link_client(suite.broker.url()).consume("otter.test").await.unwrap();
         let end = cdc_change::Cursor { offset: 15, batch: 0 };
-        link.send(&FromConsumer::Progress(Some(end), Report::Following { applied_us: 1 }));
+        link.send(&FromConsumer::Progress(Some(end), Report::Following));
         link.send(&FromConsumer::Hold(end));
         assert_eq!(ids(&suite.broker.consume_through("s", has_id(14)).await), range(10..15));
         until("all has expired", async || topic(&suite).await["bytes"] == 0).await;

@@ -48,6 +48,7 @@ impl Session {
             self.client.packets.shrink();
             self.client.begin_reply();
             self.presence.resume();
+            self.router().counters.commands.inc();
             let outcome = match &request[..] {
                 [QUERY, text @ ..] => self.run_text(text).await,
                 [EXECUTE, request @ ..] => self.execute(request).await,
@@ -55,6 +56,7 @@ impl Session {
                 other => Box::pin(self.run_other(other)).await,
             };
             if let Err(failure) = outcome {
+                self.router().counters.errors.inc();
                 Box::pin(self.recover(failure)).await?;
             }
         }

@@ -74,7 +74,7 @@ struct Reader {
 }
 
 async fn subscribe(broker: &BrokerClient, hop: &Hop, from: Option<Cursor>) -> Result<(BrokerLink, Cursor)> {
-    let (mut link, _) = open_link(broker, &format!("{}.seen", hop.name)).await?;
+    let (mut link, _) = open_link(broker, &format!("{}{}", hop.name, cdc_link::SEEN_SUFFIX)).await?;
     let start = start_stream(&mut link, from, &hop.sync).await?;
     Ok((link, start))
 }
@@ -175,7 +175,7 @@ impl Reader {
                 Ok(()) = self.hold.changed() => {
                     // The link may have seen more than this reader has read.
                     let held = Some(*self.hold.borrow()).filter(|held| held.offset < self.next.offset).unwrap_or(self.next);
-                    link.send(&FromConsumer::Progress(Some(self.next), Report::Following { applied_us: 0 }));
+                    link.send(&FromConsumer::Progress(Some(self.next), Report::Following));
                     link.send(&FromConsumer::Hold(held));
                 }
             }

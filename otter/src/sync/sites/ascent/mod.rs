@@ -84,7 +84,12 @@ pub struct Ascent<'a> {
     careful_until: Instant,
     /// The end of each group that is under way, and what the low site had seen there.
     flying: VecDeque<(u64, Cursor)>,
-    applied_us: i64,
+    applied: cdc_monitor::Gauge,
+    losses: cdc_monitor::Counter,
+}
+
+fn loss_counter(hop: &Hop) -> cdc_monitor::Counter {
+    cdc_monitor::lasting().counter("cdc_sync_conflicts", "Writes that have lost a conflict", &[("name", &hop.name)])
 }
 
 fn conflict() -> Failure {
@@ -143,7 +148,8 @@ impl<'a> Ascent<'a> {
             is_verbatim: hop.onward().is_some(),
             careful_until: Instant::now(),
             flying: VecDeque::new(),
-            applied_us: 0,
+            applied: crate::sync::applied_gauge(hop),
+            losses: loss_counter(hop),
             hop,
             link,
             caution,
@@ -320,7 +326,8 @@ impl<'a> Ascent<'a> {
     }
 
     fn report(&self, cursor: Cursor) {
-        self.link.send(&FromConsumer::Progress(Some(cursor), Report::Following { applied_us: self.applied_us }));
+        self.applied.set(cursor.offset as f64);
+        self.link.send(&FromConsumer::Progress(Some(cursor), Report::Following));
     }
 }
 

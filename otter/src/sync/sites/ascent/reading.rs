@@ -131,7 +131,6 @@ impl Ascent<'_> {
                     is_rejected: memory.is_rejecting,
                 }));
             }
-            self.applied_us = batch.header().time_us;
         }
         Ok(reading)
     }

@@ -82,6 +82,7 @@ impl Ascent<'_> {
         statements.extend(self.state.take_statements(&self.marks));
         run_statements(&mut self.connection, statements).await?;
         self.connection.execute(brief::COMMIT).await?;
+        self.losses.inc_by(round.verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Loses(_))).count() as u64);
         Ok(!round.is_plain())
     }
 
