@@ -10,6 +10,7 @@ MINUTES ?= 30
 PROFILE ?= release
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LINTERS := $(TARGET)/linters
+TSC := $(TARGET)/typescript/node_modules/.bin/tsc
 PYTHON_FILES := $(shell find examples integration -name '*.py')
 
 .PHONY: build dist test test-all demo bench chaos soak lint debug-programs
@@ -43,13 +44,17 @@ soak:
 	$(CARGO) build --release --workspace
 	@$(TARGET)/release/chaos --soak $(MINUTES)
 
-lint: $(LINTERS)/bin/mypy
+lint: $(LINTERS)/bin/mypy $(TSC)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	$(LINTERS)/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(LINTERS)/bin/ruff format --no-cache --check --line-length 120 $(PYTHON_FILES)
 	$(LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir $(LINTERS)/cache $(PYTHON_FILES)
 	$(LINTERS)/bin/shellcheck .ci/run packaging/archive examples/*.sh
+	$(TSC) --checkJs --strict --project eromanga/web
+
+$(TSC):
+	npm install --silent --no-save --prefix $(TARGET)/typescript typescript@7.1.2
 
 $(LINTERS)/bin/mypy:
 	python3 -m venv --clear $(LINTERS)

@@ -1,12 +1,12 @@
 //! The state of all that a token may see. The web page shows it, and the metrics are made from it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use cdc_change::Patterns;
 use cdc_config::{Hop, SinkKind};
 use cdc_link::{JobStatus, Matter, OTTER_PREFIX, SEEN_SUFFIX, State, SubscriptionStatus, TopicStatus};
 use cdc_program::{Fault, Result};
-use cdc_shard::{Layout, ShardMap};
+use cdc_shard::{ShardMap, Spread};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -80,7 +80,8 @@ struct FarLink {
 pub struct Cluster {
     pub name: String,
     database: String,
-    layout: Layout,
+    /// By the pattern of tables. `None` for those that every shard has whole.
+    shard_keys: BTreeMap<String, Option<String>>,
     pub map: ShardMap,
     pub job: Option<JobStatus>,
 }
@@ -241,13 +242,17 @@ impl Reader {
 impl Cluster {
     fn of(broker: &Broker, name: &str) -> Result<Self> {
         let (settings, record) = (broker.config.cluster(name)?, shard_maps::get(broker, name)?);
+        let shard_key = |(tables, spread): &(String, Spread)| match spread {
+            Spread::ByKey(key) => (tables.clone(), Some(key.column.clone())),
+            Spread::Everywhere => (tables.clone(), None),
+        };
         let is_running = broker.desks.matters().contains(&Matter::Reshard { cluster: name.to_owned() });
         let status =
             record.job.and_then(|mut job| serde_json::from_value::<JobStatus>(job.get_mut("status")?.take()).ok());
         Ok(Self {
             name: name.to_owned(),
             database: settings.database.clone(),
-            layout: settings.layout.clone(),
+            shard_keys: settings.layout.0.iter().map(shard_key).collect(),
             map: record.map,
             job: status.map(|status| status.with_runner(is_running)),
         })

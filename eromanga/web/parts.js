@@ -1,0 +1,64 @@
+// What several views are made of.
+
+/** @import { Fault, Reader } from "./broker.js" */
+/** @import { Child } from "./dom.js" */
+import { h } from "./dom.js";
+import { duration } from "./words.js";
+
+const LAG_WARNING_SECONDS = 10;
+
+/** @type {Record<string, string>} */
+const TONES = {
+  following: "good",
+  copying: "busy",
+  starting: "busy",
+  paused: "idle",
+  retrying: "warn",
+  not_running: "bad",
+  stopped: "bad",
+};
+
+/** @param {string} text @param {string} tone */
+export const badge = (text, tone) => h(`span.badge.${tone}`, {}, text.replaceAll("_", " "));
+
+/** @param {number | null} seconds */
+export const isLate = (seconds) => seconds !== null && seconds >= LAG_WARNING_SECONDS;
+
+/** @param {Reader} reader */
+export const toneOf = ({ state, lag_seconds }) =>
+  state === "following" && isLate(lag_seconds) ? "warn" : (TONES[state] ?? "idle");
+
+/** @param {Reader} reader */
+export function stateBadge(reader) {
+  if (reader.paused && ["following", "copying"].includes(reader.state)) return badge("pausing", "idle");
+  return badge(reader.state === "following" && isLate(reader.lag_seconds) ? "behind" : reader.state, toneOf(reader));
+}
+
+/** @param {number | null} seconds */
+export const lag = (seconds) => h(isLate(seconds) ? "span.late" : "span", {}, seconds === null ? "–" : duration(seconds));
+
+/** Sets what stands between backticks as code. @param {string} text */
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
+
+/** @param {string} title @param {Fault} fault @param {Child[]} buttons */
+export function problem(title, { error, fix }, ...buttons) {
+  const text = [h("h3", {}, title), h("p.error", {}, ...prose(error)), h("p.fix", {}, h("b", {}, "Fix: "), ...prose(fix))];
+  return h("div.problem", { "data-key": title }, h("div", {}, ...text), h("div.buttons", {}, ...buttons));
+}
+
+/** @param {string} title @param {Child[]} children */
+export const section = (title, ...children) => h("section", { "data-key": title }, h("h2", {}, title), ...children);
+
+/** @param {string} text */
+export const empty = (text) => h("p.card.empty", {}, ...prose(text));
+
+/**
+ * The page hears of the press by an `order` event, and shows how `order` ends.
+ * @param {string} verb @param {string} subject @param {() => Promise<unknown>} order
+ */
+export function button(verb, subject, order) {
+  const label = `${verb} ${subject}`;
+  const element = h(verb === "Pause" ? "button" : "button.primary", { "aria-label": label, "data-key": label }, verb);
+  element.onclick = () => document.dispatchEvent(new CustomEvent("order", { detail: { label, outcome: order() } }));
+  return element;
+}
