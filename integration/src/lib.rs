@@ -2,6 +2,7 @@
 //!
 //! Whatever the lab cannot do, it reports by panicking, which fails the test that asked.
 
+mod browser;
 mod compare;
 mod destinations;
 mod flavor;
@@ -22,10 +23,11 @@ mod suite;
 mod wait;
 mod webhook;
 
+pub use browser::Browser;
 pub use compare::{assert_same_database, difference};
 pub use destinations::{OpenSearch, Redis, S3, duckdb};
 pub use flavor::Flavor;
-pub use install::{from_system, python_with_canal};
+pub use install::{from_conda, from_system, python_with_canal};
 pub use load::{Load, inserts};
 pub use nats::Nats;
 pub use pipeline::{DATABASE, Pipeline, SYNC};

@@ -17,6 +17,7 @@ mod logins;
 mod manual;
 mod migrations;
 mod mistakes;
+mod monitoring;
 mod occupied_target;
 mod reshards;
 mod routes;

@@ -15,6 +15,7 @@ token = "admin"
 tokens.reader = { token = "reader", subscribe = ["source", "users"] }
 tokens.colleague = { token = "colleague", subscribe = ["*"] }
 tokens.stranger = { token = "stranger", subscribe = ["elsewhere"], publish = ["elsewhere"] }
+tokens.screen = { token = "screen", monitor = true }
 tokens.writer = { token = "writer", publish = ["source", "users"] }
 [clusters.users]
 database = "shop"
@@ -44,8 +45,8 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
     for (template, operations) in description["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap().iter().filter(|(key, _)| *key != "parameters") {
             let allowed: &[_] = match operation["x-role"].as_str().unwrap() {
-                "none" => &["", "wrong", "stranger", "writer", "reader", "admin"],
-                "any" => &["stranger", "writer", "reader", "admin"],
+                "none" => &["", "wrong", "screen", "stranger", "writer", "reader", "admin"],
+                "any" => &["screen", "stranger", "writer", "reader", "admin"],
                 "subscribe or publish" => &["writer", "reader", "admin"],
                 "subscribe" => &["reader", "admin"],
                 "publish" => &["writer", "admin"],
@@ -58,12 +59,14 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
                 .replace("{name}", "s")
                 .replace("{sink}", "lake")
                 .replace("{verb}", "resume")
+                .replace("{file}", "main.js")
                 .replace("{barrier}", "1");
             let body = match operation["operationId"].as_str().unwrap() {
                 "subscribe" => json!({"topic": TOPIC}),
                 "acknowledge" => json!({"ack": null}),
                 "seek" => json!({"to": "earliest"}),
                 "swapCluster" => json!({"revision": 9, "map": {"version": 1, "shards": [TOPIC]}}),
+                "switch" => json!({"matter": {"kind": "reshard", "cluster": "users"}, "job": "1"}),
                 "command" => json!("resume"),
                 "consume" => {
                     path += &format!("?topic={TOPIC}");
@@ -72,8 +75,8 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
                 _ => json!({}),
             };
             let method: Method = method.to_uppercase().parse().unwrap();
-            let statuses = futures_util::future::join_all(["", "wrong", "stranger", "writer", "reader", "admin"].map(
-                async |token| {
+            let statuses = futures_util::future::join_all(
+                ["", "wrong", "screen", "stranger", "writer", "reader", "admin"].map(async |token| {
                     let path = path.replace("subscriptions/s", &format!("subscriptions/s{token}"));
                     call(
                         &suite,
@@ -84,8 +87,8 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
                     )
                     .await;
                     (token, call(&suite, token, method.clone(), &path, &body).await)
-                },
-            ));
+                }),
+            );
             for (token, status) in statuses.await {
                 let expected: &[_] = match token {
                     _ if allowed.contains(&token) && operation["operationId"] == "swapCluster" => &[409],
@@ -122,20 +125,24 @@ async fn a_subscriber_can_touch_neither_a_push_nor_a_colleagues_subscription() {
             assert_eq!(call(&suite, token, method, &format!("/v1/subscriptions/{name}{verb}"), &body).await, 403);
         }
     }
-    for (token, count) in [("admin", 3), ("colleague", 2), ("stranger", 0)] {
+    for (token, count, seen) in [("admin", 3, 3), ("colleague", 2, 2), ("stranger", 0, 0), ("screen", 0, 3)] {
         let list = suite.broker.request(Method::GET, "/v1/subscriptions").bearer_auth(token).send().await.unwrap();
         assert_eq!(list.json::<Vec<Value>>().await.unwrap().len(), count, "{token}");
+        let overview = suite.broker.request(Method::GET, "/v1/overview").bearer_auth(token).send().await.unwrap();
+        assert_eq!(overview.json::<Value>().await.unwrap()["readers"].as_array().unwrap().len(), seen, "{token}");
     }
 }
 
 #[tokio::test]
-async fn without_tokens_it_answers_no_web_page_and_stays_on_loopback() {
+async fn without_tokens_it_answers_no_other_web_page_and_stays_on_loopback() {
     let suite = serving(Backend::Embedded, "").await;
     let headers = [
         ("origin", "https://page.example"),
         ("origin", "null"),
         ("host", "page.example"),
+        ("origin", "http://127.0.0.1:1"),
         ("sec-fetch-site", "cross-site"),
+        ("sec-fetch-site", "same-site"),
     ];
     for (name, value) in headers {
         let request = suite.broker.request(Method::PUT, "/v1/subscriptions/s").json(&json!({"topic": TOPIC}));

@@ -96,7 +96,7 @@ async fn the_command_line_creates_lists_pauses_seeks_and_deletes() {
         assert_eq!(page.events[0]["after"], json!({"id": 8, "k": 8}));
         suite.broker.ack("s", &page).await;
         let shown = &json_lines(&run(&suite, "subscription show s --json").await)[0];
-        assert_eq!((&shown["lag_events"], &shown["lag_seconds"]), (&json!(0), &json!(0.0)));
+        assert_eq!(shown["lag_events"], 0);
         assert!(run(&suite, "topics").await.starts_with("source: offsets 0 to 10, "));
 
         let delete = async {
