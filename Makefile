@@ -10,7 +10,7 @@ MINUTES ?= 30
 PROFILE ?= release
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LINTERS := $(TARGET)/linters
-TSC := $(TARGET)/typescript/node_modules/.bin/tsc
+JS_LINTERS := $(TARGET)/js-linters/node_modules/.bin
 PYTHON_FILES := $(shell find examples integration -name '*.py')
 
 .PHONY: build dist test test-all demo bench chaos soak lint debug-programs
@@ -44,17 +44,18 @@ soak:
 	$(CARGO) build --release --workspace
 	@$(TARGET)/release/chaos --soak $(MINUTES)
 
-lint: $(LINTERS)/bin/mypy $(TSC)
+lint: $(LINTERS)/bin/mypy $(JS_LINTERS)/tsc
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	$(LINTERS)/bin/ruff check --no-cache $(PYTHON_FILES)
 	$(LINTERS)/bin/ruff format --no-cache --check --line-length 120 $(PYTHON_FILES)
 	$(LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir $(LINTERS)/cache $(PYTHON_FILES)
 	$(LINTERS)/bin/shellcheck .ci/run packaging/archive examples/*.sh
-	$(TSC) --checkJs --strict --project eromanga/web
+	$(JS_LINTERS)/tsc --checkJs --strict --project eromanga/web
+	$(JS_LINTERS)/prettier --check --print-width 120 eromanga/web/*.js
 
-$(TSC):
-	npm install --silent --no-save --prefix $(TARGET)/typescript typescript@7.1.2
+$(JS_LINTERS)/tsc:
+	npm install --silent --no-save --prefix $(TARGET)/js-linters typescript@7.1.2 prettier@3.10.3
 
 $(LINTERS)/bin/mypy:
 	python3 -m venv --clear $(LINTERS)

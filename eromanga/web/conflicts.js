@@ -25,7 +25,8 @@ const REASONS = {
 
 /** @param {Listing<Log, Conflict>[]} listings */
 export function conflictsView(listings) {
-  if (!listings.length) return [empty("No running `otter run` has a sync of several sites, so there is no log to show.")];
+  if (!listings.length)
+    return [empty("No running `otter run` has a sync of several sites, so there is no log to show.")];
   return listings.map(({ matter, items, fault }) =>
     section(
       `Sync ${matter.sync}: writes from ${matter.from} that lost at ${matter.to}`,
@@ -37,7 +38,8 @@ export function conflictsView(listings) {
 }
 
 /** @param {Log} log */
-const footnote = ({ sync }) => h("p.quiet", {}, ...prose(`These are the newest. \`otter conflicts ${sync}\` lists all.`));
+const footnote = ({ sync }) =>
+  h("p.quiet", {}, ...prose(`These are the newest. \`otter conflicts ${sync}\` lists all.`));
 
 /** @param {Log} log @param {Conflict} conflict */
 function card({ sync, to }, { id, site, txn, ts, db, table, op, reason, detail, key, before, lost, kept }) {
@@ -53,6 +55,10 @@ function card({ sync, to }, { id, site, txn, ts, db, table, op, reason, detail, 
     h("div.title", {}, ...title, h("time.quiet", {}, time(ts))),
     h("p", {}, `It lost because ${REASONS[reason] ?? reason}.`, detail && ` ${detail}`),
     before || lost ? sideBySide(versions) : h("p.quiet", {}, "Its rows are too large to show here."),
-    h("p.quiet", {}, ...prose(`Transaction ${txn}. \`otter conflicts ${sync} --sql ${id}\` prints the SQL that restores it.`)),
+    h(
+      "p.quiet",
+      {},
+      ...prose(`Transaction ${txn}. \`otter conflicts ${sync} --sql ${id}\` prints the SQL that restores it.`),
+    ),
   );
 }

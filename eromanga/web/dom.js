@@ -20,7 +20,8 @@ export function h(tag, attributes = {}, ...children) {
 }
 
 /** @param {Child[]} children */
-const nodes = (children) => children.flatMap((child) => (!child ? [] : typeof child === "string" ? new Text(child) : child));
+const nodes = (children) =>
+  children.flatMap((child) => (!child ? [] : typeof child === "string" ? new Text(child) : child));
 
 /**
  * @template {HTMLElement} T

@@ -40,7 +40,8 @@ let place = null;
 export function followEvents(overview) {
   topics = overview?.topics.filter((topic) => topic.may_read) ?? [];
   if (overview) patch(topicField, ...topics.map(({ topic }) => h("option", { "data-key": topic }, topic)));
-  if (overview && !topics.length) showFault({ error: "this token reads no topic", fix: "use one that has `subscribe`" });
+  if (overview && !topics.length)
+    showFault({ error: "this token reads no topic", fix: "use one that has `subscribe`" });
   if (!topics.length || holdButton.ariaPressed === "true") stop();
   else if (!reading) start();
 }
@@ -53,10 +54,13 @@ form.onsubmit = topicField.onchange = (event) => {
   if (topics.length) start();
 };
 
-holdButton.onclick = () => {
-  holdButton.ariaPressed = String(holdButton.ariaPressed !== "true");
+holdButton.onclick = () => hold(holdButton.ariaPressed !== "true");
+
+/** @param {boolean} isHeld */
+function hold(isHeld) {
+  holdButton.ariaPressed = String(isHeld);
   stop();
-};
+}
 
 function stop() {
   reading?.abort();
@@ -66,7 +70,7 @@ function stop() {
 async function start() {
   const { signal } = (reading = new AbortController());
   const [name, tables] = [topicField.value, tablesField.value.trim()];
-  for (let topic; !signal.aborted && (topic = topics.find((topic) => topic.topic === name)); ) {
+  for (let topic; !signal.aborted && (topic = topics.find((topic) => topic.topic === name));) {
     const rest = new Promise((resolve) => setTimeout(resolve, ROUND_EVERY_MS));
     try {
       await readRound(topic, tables, signal);
@@ -93,7 +97,7 @@ async function readRound({ topic, start, end }, tables, signal) {
   const { body } = await request(`topics/${topic}/events?${query}`, { signal });
   patch(faultBox);
   const chunks = body?.pipeThrough(new TextDecoderStream()).getReader();
-  for (let chunk, unfinished = ""; (chunk = (await chunks?.read())?.value) !== undefined && !signal.aborted; ) {
+  for (let chunk, unfinished = ""; (chunk = (await chunks?.read())?.value) !== undefined && !signal.aborted;) {
     const lines = chunk.split("\n");
     lines[0] = unfinished + lines[0];
     unfinished = lines.pop() ?? "";
@@ -147,5 +151,7 @@ function entry({ offset, op, db, table, key, before, after, ts, origin, txn, sql
     element.append(h("p.quiet", {}, facts.filter(Boolean).join(" · ")), content);
   };
   element.addEventListener("toggle", fill, { once: true });
+  // Newer events would push it out of sight.
+  element.addEventListener("toggle", () => element.hasAttribute("open") && hold(true));
   return element;
 }

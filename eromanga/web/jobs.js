@@ -13,7 +13,11 @@ import { count, duration, rate } from "./words.js";
 /** @param {Overview} overview */
 export function clustersView(overview) {
   const cards = overview.clusters.map((cluster) => clusterCard(overview, cluster));
-  return section("Clusters", ...cards, !cards.length && empty("The configuration has no cluster that this token sees."));
+  return section(
+    "Clusters",
+    ...cards,
+    !cards.length && empty("The configuration has no cluster that this token sees."),
+  );
 }
 
 /** @param {Listing<Migrations, Job>[]} listings */
@@ -37,7 +41,7 @@ function clusterCard({ topics, is_admin }, { name, database, shard_keys, map, jo
       {},
       h("span.kind", {}, `mod ${map.shards.length} = ${index}`),
       h("b", { title: shard }, shard),
-      topic && h("small", {}, "lag ", lag(topic.lag_seconds), ` · ${rate(rates.current(topic))}`),
+      topic && h("small", {}, "lag ", lag(topic), ` · ${rate(rates.current(topic))}`),
       standby && h("small", {}, `standby ${standby}`),
     );
   };
@@ -58,7 +62,13 @@ function jobCard(tag, title, job, matter) {
   return h(
     tag,
     { "data-key": `${title} ${job.id}` },
-    h("div.title", {}, h("b", {}, title), badge(job.step, tone), matter && job.may_switch && button("Switch", title, order)),
+    h(
+      "div.title",
+      {},
+      h("b", {}, title),
+      badge(job.step, tone),
+      matter && job.may_switch && button("Switch", title, order),
+    ),
     h("pre", {}, job.change),
     job.advice !== job.step && h("p", {}, ...prose(job.advice)),
     job.progress && bar(job.progress, job.running),
@@ -69,7 +79,10 @@ function jobCard(tag, title, job, matter) {
 /** @param {Progress} progress @param {boolean} isRunning */
 function bar({ rows, total_rows, rows_per_second }, isRunning) {
   const total = Math.max(total_rows, rows, 1);
-  const pace = isRunning && rows_per_second > 0 && `, ${rate(rows_per_second)}, ${duration((total - rows) / rows_per_second)} left`;
+  const pace =
+    isRunning &&
+    rows_per_second > 0 &&
+    `, ${rate(rows_per_second)}, ${duration((total - rows) / rows_per_second)} left`;
   const words = h("span.quiet", {}, `${count(rows)} of about ${count(total)} rows`, pace);
   return h("div.progress", {}, h("progress", { value: rows, max: total }), words);
 }
@@ -78,7 +91,11 @@ function bar({ rows, total_rows, rows_per_second }, isRunning) {
 function confirm(title, { change }) {
   const dialog = byId("confirm", HTMLDialogElement);
   patch(byId("confirm-title", HTMLElement), `Switch ${title}?`);
-  patch(byId("confirm-text", HTMLElement), h("code", {}, change), " takes effect for all clients, and cannot be cancelled afterward.");
+  patch(
+    byId("confirm-text", HTMLElement),
+    h("code", {}, change),
+    " takes effect for all clients, and cannot be cancelled afterward.",
+  );
   byId("confirm-no", HTMLElement).onclick = () => dialog.close();
   byId("confirm-yes", HTMLElement).onclick = () => dialog.close("yes");
   dialog.returnValue = "";

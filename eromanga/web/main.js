@@ -86,7 +86,8 @@ function draw() {
   if (!overview) return;
   if (shown === "overview") patch(container, ...overviewView(overview));
   if (shown === "conflicts") patch(container, h("div", {}, ...listed(shown, conflictsView)));
-  if (shown === "jobs") patch(container, clustersView(overview), section("Migrations", ...listed(shown, migrationsView)));
+  if (shown === "jobs")
+    patch(container, clustersView(overview), section("Migrations", ...listed(shown, migrationsView)));
 }
 
 /**

@@ -4,7 +4,7 @@
 /** @import { Child } from "./dom.js" */
 import { post } from "./broker.js";
 import { h } from "./dom.js";
-import { button, empty, isLate, lag, problem, section, stateBadge } from "./parts.js";
+import { button, empty, FAR_BEHIND_SECONDS, isLate, lag, problem, section, stateBadge } from "./parts.js";
 import * as rates from "./rates.js";
 import { foremost, topology } from "./topology.js";
 import { count, counted, duration, rate } from "./words.js";
@@ -18,7 +18,12 @@ export function overviewView(overview) {
   const more = found.length > PROBLEMS_MAX && empty(`And ${counted(found.length - PROBLEMS_MAX, "more problem")}.`);
   const ofKind = (/** @type {Reader["kind"]} */ kind) => overview.readers.filter((reader) => reader.kind === kind);
   const far = overview.elsewhere.map(({ sync, from, to, broker }) =>
-    h("p.quiet", {}, `The link of ${sync} from ${from} to ${to} is shown and steered at `, h("a", { href: broker }, broker)),
+    h(
+      "p.quiet",
+      {},
+      `The link of ${sync} from ${from} to ${to} is shown and steered at `,
+      h("a", { href: broker }, broker),
+    ),
   );
   return [
     found.length > 0 && section("Needs attention", ...found.slice(0, PROBLEMS_MAX), more),
@@ -37,27 +42,39 @@ export function problems({ topics, readers, clusters }) {
   });
   const ofReaders = [...groups(readers)].flatMap(([title, links]) => {
     // The links of one sync often fail alike.
-    const faults = new Map(links.flatMap((link) => readerFault(link) ?? []).map((fault) => [fault.error, fault]));
-    return [...faults.values()].map((fault) => problem(title, fault, links.some(hasStopped) && steering(links, "Resume")));
+    const faults = new Map(
+      links.flatMap((link) => readerFault(link, topics) ?? []).map((fault) => [fault.error, fault]),
+    );
+    return [...faults.values()].map((fault) =>
+      problem(title, fault, links.some(hasStopped) && steering(links, "Resume")),
+    );
   });
   const ofJobs = clusters.map(({ name, job }) => job?.fault && problem(`Reshard of ${name}`, job.fault));
   return [...ofTopics, ...ofReaders, ...ofJobs].filter((found) => !!found);
 }
 
 /** @param {Topic} topic @returns {Fault | null} */
-function topicFault({ obstacle, lag_seconds }) {
-  if (obstacle || !isLate(lag_seconds)) return obstacle;
+function topicFault(topic) {
+  if (topic.obstacle || !isLate(topic)) return topic.obstacle;
   return {
-    error: `the topic is ${duration(lag_seconds)} behind its source`,
+    error: `the topic is ${duration(topic.lag_seconds)} behind its source`,
     fix: "none if the lag falls; if it rises, see erosa's log, and that the source answers",
   };
 }
 
-/** @param {Reader} reader @returns {Fault | null} */
-function readerFault({ fault, state, kind, name, sink }) {
+/** @param {Reader} reader @param {Topic[]} topics @returns {Fault | null} */
+function readerFault({ fault, state, kind, name, topic, lag_seconds, sink }, topics) {
   if (fault) return fault;
   // A reshard's job says for itself that it does not run, and a stream's topic does.
   if (state === "not_running" && kind === "sync") return { error: "no otter is running it", fix: "start `otter run`" };
+  const ownLag = (lag_seconds ?? 0) - (topics.find((known) => known.topic === topic)?.lag_seconds ?? 0);
+  if (state === "following" && ownLag >= FAR_BEHIND_SECONDS) {
+    const fix = kind === "subscription" ? "see that its subscriber runs, or delete it" : "see what holds up its target";
+    return {
+      error: `it is ${duration(ownLag)} behind topic \`${topic}\``,
+      fix: `none if the lag falls; if it rises, ${fix}`,
+    };
+  }
   if (!sink?.dead_letters) return null;
   return {
     error: `its destination has refused ${counted(sink.dead_letters, "row")}`,
@@ -66,7 +83,8 @@ function readerFault({ fault, state, kind, name, sink }) {
 }
 
 /** A sync's links belong together. @param {Reader[]} readers */
-const groups = (readers) => Map.groupBy(readers, ({ kind, name }) => `${kind.charAt(0).toUpperCase()}${kind.slice(1)} ${name}`);
+const groups = (readers) =>
+  Map.groupBy(readers, ({ kind, name }) => `${kind.charAt(0).toUpperCase()}${kind.slice(1)} ${name}`);
 
 /** A subscriber that has lost its place needs a seek, which `resume` is not. @param {Reader} reader */
 const hasStopped = ({ state, kind }) => state === "stopped" && kind !== "subscription";
@@ -74,7 +92,8 @@ const hasStopped = ({ state, kind }) => state === "stopped" && kind !== "subscri
 /** @param {Reader[]} links @param {"Pause" | "Resume"} verb */
 function steering(links, verb) {
   const steered = links.filter((link) => link.may_steer);
-  const order = () => Promise.all(steered.map((link) => post(`subscriptions/${link.subscription}/${verb.toLowerCase()}`)));
+  const order = () =>
+    Promise.all(steered.map((link) => post(`subscriptions/${link.subscription}/${verb.toLowerCase()}`)));
   return steered[0] && button(verb, `${steered[0].kind} ${steered[0].name}`, order);
 }
 
@@ -104,7 +123,10 @@ function row(reader, links) {
     sink?.dead_letters && counted(sink.dead_letters, "dead letter"),
   ];
   const isHeld = (/** @type {Reader} */ link) => link.paused || hasStopped(link);
-  const buttons = links && [!links.every(isHeld) && steering(links, "Pause"), links.some(isHeld) && steering(links, "Resume")];
+  const buttons = links && [
+    !links.every(isHeld) && steering(links, "Pause"),
+    links.some(isHeld) && steering(links, "Resume"),
+  ];
   return h(
     "tr",
     {},
@@ -112,7 +134,7 @@ function row(reader, links) {
     h("td", {}, to ? `${topic} → ${to}` : topic),
     h("td.quiet", {}, tables?.join(", ") ?? "–"),
     h("td", {}, stateBadge(reader), h("small", {}, ` ${remarks.filter(Boolean).join(", ")}`)),
-    h("td.number", {}, lag(reader.lag_seconds)),
+    h("td.number", {}, lag(reader)),
     h("td.number", {}, count(reader.lag_events)),
     h("td.number", {}, rate(rates.current(reader))),
     links && buttons && h("td", { rowspan: links.length }, h("div.buttons", {}, ...buttons)),

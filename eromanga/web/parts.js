@@ -1,11 +1,12 @@
 // What several views are made of.
 
-/** @import { Fault, Reader } from "./broker.js" */
+/** @import { Fault, Reader, Topic } from "./broker.js" */
 /** @import { Child } from "./dom.js" */
 import { h } from "./dom.js";
 import { duration } from "./words.js";
 
-const LAG_WARNING_SECONDS = 10;
+const LATE_SECONDS = 10;
+export const FAR_BEHIND_SECONDS = 300;
 
 /** @type {Record<string, string>} */
 const TONES = {
@@ -21,28 +22,37 @@ const TONES = {
 /** @param {string} text @param {string} tone */
 export const badge = (text, tone) => h(`span.badge.${tone}`, {}, text.replaceAll("_", " "));
 
-/** @param {number | null} seconds */
-export const isLate = (seconds) => seconds !== null && seconds >= LAG_WARNING_SECONDS;
+/** A warehouse writes only now and then, so it is always somewhat behind. @param {Topic | Reader} subject */
+export const isLate = (subject) =>
+  (subject.lag_seconds ?? 0) >=
+  ("sink" in subject && subject.sink?.type === "warehouse" ? FAR_BEHIND_SECONDS : LATE_SECONDS);
 
 /** @param {Reader} reader */
-export const toneOf = ({ state, lag_seconds }) =>
-  state === "following" && isLate(lag_seconds) ? "warn" : (TONES[state] ?? "idle");
+const isBehind = (reader) => reader.state === "following" && isLate(reader);
+
+/** @param {Reader} reader */
+export const toneOf = (reader) => (isBehind(reader) ? "warn" : (TONES[reader.state] ?? "idle"));
 
 /** @param {Reader} reader */
 export function stateBadge(reader) {
   if (reader.paused && ["following", "copying"].includes(reader.state)) return badge("pausing", "idle");
-  return badge(reader.state === "following" && isLate(reader.lag_seconds) ? "behind" : reader.state, toneOf(reader));
+  return badge(isBehind(reader) ? "behind" : reader.state, toneOf(reader));
 }
 
-/** @param {number | null} seconds */
-export const lag = (seconds) => h(isLate(seconds) ? "span.late" : "span", {}, seconds === null ? "–" : duration(seconds));
+/** @param {Topic | Reader} subject */
+export const lag = (subject) =>
+  h(isLate(subject) ? "span.late" : "span", {}, subject.lag_seconds === null ? "–" : duration(subject.lag_seconds));
 
 /** Sets what stands between backticks as code. @param {string} text */
 export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", {}, part) : part));
 
 /** @param {string} title @param {Fault} fault @param {Child[]} buttons */
 export function problem(title, { error, fix }, ...buttons) {
-  const text = [h("h3", {}, title), h("p.error", {}, ...prose(error)), h("p.fix", {}, h("b", {}, "Fix: "), ...prose(fix))];
+  const text = [
+    h("h3", {}, title),
+    h("p.error", {}, ...prose(error)),
+    h("p.fix", {}, h("b", {}, "Fix: "), ...prose(fix)),
+  ];
   return h("div.problem", { "data-key": title }, h("div", {}, ...text), h("div.buttons", {}, ...buttons));
 }
 

@@ -16,7 +16,12 @@ function cell(row, column) {
   if (value === null || value === "") return h("i.quiet", {}, value === null ? "NULL" : "empty");
   const text = typeof value === "string" ? value : encoded;
   const rest = text.length - VALUE_CHARS_MAX;
-  return h("bdi", {}, text.slice(0, VALUE_CHARS_MAX), rest > 0 && h("i.quiet", {}, ` and ${counted(rest, "more character")}`));
+  return h(
+    "bdi",
+    {},
+    text.slice(0, VALUE_CHARS_MAX),
+    rest > 0 && h("i.quiet", {}, ` and ${counted(rest, "more character")}`),
+  );
 }
 
 /** Such as `id 7, name "x"`. With `old`, only what has changed. @param {Row} row @param {Row | null} [old] */
@@ -38,7 +43,7 @@ export function sideBySide(versions) {
     const cells = versions.map(({ row, tone }) => h(`td.${differs ? (tone ?? "") : ""}`, {}, cell(row, column)));
     return h("tr", {}, h("th", { scope: "row" }, column), ...cells);
   };
-  const titles = versions.map(({ title, row }) => h("th", {}, row ? title : `${title}: no row`));
+  const titles = versions.map(({ title, row }) => h("th", {}, row ? title : `${title} (no row)`));
   const head = h("thead", {}, h("tr", {}, h("th", {}, "Column"), ...titles));
   return h("table.versions", {}, head, h("tbody", {}, ...[...columns].map(line)));
 }

@@ -25,7 +25,7 @@ export function foremost(readers, most) {
 
 /** @param {Topic} topic @param {Reader[]} readers */
 function tree(topic, readers) {
-  const tone = topic.obstacle ? "bad" : isLate(topic.lag_seconds) ? "warn" : "good";
+  const tone = topic.obstacle ? "bad" : isLate(topic) ? "warn" : "good";
   const shown = foremost(readers, BRANCHES_MAX).toSorted((a, b) => KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind));
   const rest = readers.length - shown.length;
   const remark = readers.length ? rest > 0 && `and ${counted(rest, "more reader")}` : "no reader";
@@ -60,11 +60,12 @@ function branch(reader) {
 const caption = (kind, name) => [h("span.kind", {}, kind), h("b", { title: name }, name)];
 
 /** @param {string} kind @param {string} name @param {string | null} [detail] */
-const node = (kind, name, detail) => h("div.node", {}, ...caption(kind, name), detail && h("small", { title: detail }, detail));
+const node = (kind, name, detail) =>
+  h("div.node", {}, ...caption(kind, name), detail && h("small", { title: detail }, detail));
 
 /** @param {string} tone @param {Topic | Reader} subject @param {Child} label */
 function edge(tone, subject, label) {
-  const figures = h("span.figures", {}, "lag ", lag(subject.lag_seconds), ` · ${rate(rates.current(subject))}`);
+  const figures = h("span.figures", {}, "lag ", lag(subject), ` · ${rate(rates.current(subject))}`);
   return h(`div.edge.${tone}`, {}, h("span", {}, label), figures);
 }
 
@@ -72,7 +73,9 @@ function edge(tone, subject, label) {
 function sparkline(topic) {
   const history = rates.history(topic);
   const most = Math.max(1, ...history);
-  const points = history.map((value, index) => `${(index * 100) / Math.max(history.length - 1, 9)},${19 - (value / most) * 17}`);
+  const points = history.map(
+    (value, index) => `${(index * 100) / Math.max(history.length - 1, 9)},${19 - (value / most) * 17}`,
+  );
   const frame = { viewBox: "0 0 100 20", preserveAspectRatio: "none", role: "img", "aria-label": "events a second" };
   return h("svg", frame, h("polyline", { points: points.join(" ") }));
 }

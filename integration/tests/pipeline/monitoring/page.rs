@@ -40,15 +40,15 @@ const TABLES: &str = "
 const IMAGE: &str = "<img src=x onerror=\"window.ran=1\">";
 const SCRIPT: &str = "</td><script>window.ran=1</script>&amp;";
 
-pub struct Scene {
-    pub suite: Suite,
-    pub servers: [Server; 2],
-    pub browser: Browser,
+struct Scene {
+    suite: Suite,
+    servers: [Server; 2],
+    browser: Browser,
     otter_metrics: Port,
 }
 
 impl Scene {
-    pub async fn start() -> Self {
+    async fn start() -> Self {
         let (Sites { mut suite, servers }, browser) =
             tokio::join!(Sites::new(Flavor::preferred(), &[]), Browser::start());
         servers[0].sql(&format!("{TABLES} {}", inserts("user", 100, "n"))).await;
@@ -69,16 +69,16 @@ impl Scene {
         Self { suite, servers, browser, otter_metrics }
     }
 
-    pub async fn sign_in(&self, token: &str) {
+    async fn sign_in(&self, token: &str) {
         self.browser.type_into("#token", token).await;
         self.browser.click("#sign-in button").await;
     }
 
-    pub async fn press(&self, label: &str) {
+    async fn press(&self, label: &str) {
         self.browser.click(&format!("main button[aria-label='{label}']")).await;
     }
 
-    pub async fn go_to(&self, view: &str) {
+    async fn go_to(&self, view: &str) {
         self.browser.click(&format!("nav a[href='#{view}']")).await;
     }
 
@@ -219,8 +219,9 @@ async fn only_its_own_page_steers_a_broker_without_tokens(browser: &Browser) {
     browser.open(&format!("{}/healthz", other.broker.url())).await;
     let pause = format!("{}/v1/subscriptions/s/pause", ours.broker.url());
     let sent = browser
-        .run(&format!("return fetch('{pause}', {{method: 'POST', mode: 'no-cors'}}).then((answer) => answer.type)"));
-    assert_eq!(sent.await, "opaque");
+        .run(&format!("return fetch('{pause}', {{method: 'POST', mode: 'no-cors'}}).then((answer) => answer.type)"))
+        .await;
+    assert_eq!(sent, "opaque");
     assert_eq!(ours.broker.status("s").await["paused"], false);
 
     browser.open(ours.broker.url()).await;

@@ -144,6 +144,7 @@ async fn what_would_lose_a_row_is_refused_before_the_switch() {
         .await;
     }
     assert_fails(lab.reshard("run --to s0").await, &["t_clash", "\"id\":7", "nothing has switched"]);
+    crate::sources::assert_mentions(&lab.reshard("status").await.success(), &["t_clash", "no otter is running it"]);
     assert_eq!(lab.sql("s0", "SELECT uid FROM t_clash").await, [["0"]]);
     lab.reshard("cancel").await.success();
     lab.assert_partitioned().await;
