@@ -127,6 +127,23 @@ pub fn from_system(program: &str, package: &str) -> PathBuf {
     })
 }
 
+/// The one on the PATH, or else Debian's. That is only unpacked, as installing it would start a Prometheus.
+pub fn promtool() -> PathBuf {
+    let (_lock, folder) = (lock_cache_entry("promtool"), cache_folder().join("promtool"));
+    find("promtool").unwrap_or_else(|| {
+        if !folder.join(INSTALLED_MARK).exists() {
+            assert!(find("apt-get").is_some(), "promtool is not installed\nfix: put it on the PATH");
+            fs::create_dir_all(&folder).expect("create a folder in the cache");
+            succeed(&mut as_root("apt-get update"));
+            // It has a package of its own from Debian 13 on.
+            let unpack = "rm -f *.deb; apt-get download promtool || apt-get download prometheus && dpkg-deb -x *.deb .";
+            succeed(Command::new("sh").args(["-c", unpack]).current_dir(&folder));
+            File::create(folder.join(INSTALLED_MARK)).expect("mark the installation as complete");
+        }
+        folder.join("usr/bin/promtool")
+    })
+}
+
 fn install_packages(for_apt: &str, for_dnf: &str) {
     let _lock = lock_cache_entry("system-packages");
     eprintln!("Installing {for_apt} from the system's packages");

@@ -61,7 +61,7 @@ impl Init {
         print(format!("wrote {}\nit captures {}\n", written.join(", "), draft.tables).as_bytes())?;
 
         let problems = doctor::server_problems(SOURCE, file.load()?.source(SOURCE)?).await;
-        print_findings(&[(format!("server `{SOURCE}`"), problems)]).map_err(|fault| Fault {
+        print_findings(&[(format!("server `{SOURCE}`"), problems)], false).map_err(|fault| Fault {
             fix: "mend each as it says above and keep the configuration; `erosa doctor` looks again".to_owned(),
             ..fault
         })?;

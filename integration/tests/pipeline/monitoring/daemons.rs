@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::Path, process::Command};
 use integration::{
     Background, Flavor, PATIENCE, Pipeline, Port,
     Program::{self, Eromanga, Erosa, Otter},
-    SYNC, config, connect, from_conda, json_lines, run, until,
+    SYNC, config, connect, json_lines, run, until,
 };
 use mysql_async::prelude::Queryable;
 use serde_json::json;
@@ -129,9 +129,9 @@ async fn every_daemon_tells_its_state_in_metrics_health_and_json() {
 }
 
 #[tokio::test]
-#[ignore = "needs promtool from conda-forge"]
+#[ignore = "needs promtool"]
 async fn promtool_accepts_the_metrics_and_the_alerts_fire_when_they_should() {
-    let promtool = from_conda("prometheus", "2.34.0").join("bin/promtool");
+    let promtool = integration::promtool();
     let ask = async |arguments: &[&str], input: &str| {
         let mut command = Command::new(&promtool);
         command.args(arguments).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/pipeline/monitoring"));
