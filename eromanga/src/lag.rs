@@ -33,7 +33,7 @@ struct Proof {
 pub struct Freshness {
     /// By their offsets, which differ.
     proofs: VecDeque<Proof>,
-    /// Stands in for a proof until the first comes.
+    /// Counts while nothing else is known.
     opened_as_of_us: i64,
     /// False for a cluster's stream, where one shard's commit says nothing of another's.
     is_in_commit_order: bool,
@@ -56,8 +56,8 @@ impl Freshness {
 
     /// The time up to which the topic has the source's commits. A proof holds until the next is due.
     fn as_of_us(&self, newest_commit_us: Option<i64>) -> i64 {
-        let proven = self.proofs.back().map_or(self.opened_as_of_us, |proof| proof.asked_us + PROVE_EVERY_US);
-        newest_commit_us.filter(|_| self.is_in_commit_order).map_or(proven, |commit| commit.max(proven))
+        let proven = self.proofs.back().map(|proof| proof.asked_us + PROVE_EVERY_US);
+        proven.max(newest_commit_us.filter(|_| self.is_in_commit_order)).unwrap_or(self.opened_as_of_us)
     }
 
     /// The commit time of the event at `offset`, given what the source has said of it.
@@ -122,6 +122,11 @@ mod tests {
         assert_eq!(proven(true).as_of_us(Some(50 * SECOND)), 202 * SECOND);
         assert_eq!(proven(true).as_of_us(Some(300 * SECOND)), 300 * SECOND);
         assert_eq!(proven(false).as_of_us(Some(300 * SECOND)), 202 * SECOND);
+    }
+
+    #[test]
+    fn a_new_topic_that_starts_in_the_past_is_that_far_behind() {
+        assert_eq!(Freshness::new(None, true).as_of_us(Some(50 * SECOND)), 50 * SECOND);
     }
 
     #[test]

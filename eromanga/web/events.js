@@ -18,7 +18,7 @@ import { counted, time } from "./words.js";
 const ROUND_EVENTS = 100;
 const ROUND_EVERY_MS = 1000;
 const SHOWN_MAX = 300;
-const LINE_CHARS_MAX = 8_000_000;
+const LINE_CHARS_MAX = 1_000_000;
 /** @type {Record<string, string>} */
 const TONES = { insert: "good", update: "busy", delete: "bad", ddl: "warn", gap: "bad" };
 
@@ -101,21 +101,23 @@ async function readRound({ topic, start, end }, tables, signal) {
     const lines = chunk.split("\n");
     lines[0] = unfinished + lines[0];
     unfinished = lines.pop() ?? "";
-    lines.map(parseExactly).forEach(take);
-    if (unfinished.length > LINE_CHARS_MAX) {
-      const offset = Number(/^\{"offset":(\d+)/.exec(unfinished)?.[1] ?? place);
-      remark(`the event at offset ${offset} is too large to show; eromanga tail prints it`);
-      place = offset + 1;
+    if (unfinished.length <= LINE_CHARS_MAX) {
+      lines.forEach(take);
+    } else {
+      [...lines, unfinished].forEach(take);
       return chunks?.cancel();
     }
   }
 }
 
-/** @param {Change | Fault} line */
+/** @param {string} line perhaps only the start of a long one */
 function take(line) {
-  if (!("op" in line)) throw new Refusal(0, line);
-  place = Number(JSON.stringify(line.offset)) + 1;
-  show(entry(line));
+  const offset = Number(/^\{"offset":(\d+)/.exec(line)?.[1]);
+  // Only the broker's last words have none.
+  if (Number.isNaN(offset)) throw new Refusal(0, JSON.parse(line));
+  place = offset + 1;
+  if (line.length <= LINE_CHARS_MAX) show(entry(parseExactly(line)));
+  else remark(`the event at offset ${offset} is too large to show; eromanga tail prints it`);
 }
 
 /** @param {string} text */

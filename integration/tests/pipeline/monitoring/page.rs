@@ -3,7 +3,7 @@
 use integration::{
     Backend, Background, Browser, Flavor, Port,
     Program::{Eromanga, Erosa, Otter},
-    Server, Sites, Suite, TOPIC, config, inserts, until,
+    Publisher, Server, Sites, Suite, TOPIC, config, inserts, until,
 };
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -207,12 +207,19 @@ async fn the_page_shows_and_steers_syncs_conflicts_events_and_jobs() {
     scene.browser.sees("#notice", &["out of date", "eromanga serve"]).await;
     scene.assert_markup_is_text().await;
 
-    only_its_own_page_steers_a_broker_without_tokens(&scene.browser).await;
+    // These share the browser, which is slow to start.
+    let Scene { browser, .. } = { scene };
+    let suite = only_its_own_page_steers_a_broker_without_tokens(&browser).await;
+    a_flood_and_a_huge_row_are_passed_over(&browser, &suite).await;
 }
 
-/// It shares the browser, which is slow to start.
-async fn only_its_own_page_steers_a_broker_without_tokens(browser: &Browser) {
+async fn only_its_own_page_steers_a_broker_without_tokens(browser: &Browser) -> Suite {
     let [mut ours, mut other] = [(); 2].map(|()| Suite::on(Backend::Embedded, &config::topic_alone()));
+    let far = config::site("far", "mysql://nobody@127.0.0.1:1", "shop", other.broker.url());
+    ours.configure(&format!(
+        "{}{far}[syncs.both]\nsites = ['source', 'far']\ntables = ['shop.*']",
+        config::topic_alone()
+    ));
     tokio::join!(ours.start(Eromanga), other.start(Eromanga));
     ours.broker.subscribe("s", json!({"topic": TOPIC})).await;
 
@@ -226,8 +233,24 @@ async fn only_its_own_page_steers_a_broker_without_tokens(browser: &Browser) {
 
     browser.open(ours.broker.url()).await;
     browser.sees("main .problem", &["Capture of source", "erosa run"]).await;
+    browser.sees("section", &["source → far", "not running", "from far to source", other.broker.url()]).await;
     browser.click("button[aria-label='Pause subscription s']").await;
     until("it is paused", async || ours.broker.status("s").await["paused"] == true).await;
     let refusal = browser.run("try { document.body.innerHTML = '<b>' } catch (error) { return error.name }").await;
     assert_eq!(refusal, "TypeError");
+    ours
+}
+
+async fn a_flood_and_a_huge_row_are_passed_over(browser: &Browser, suite: &Suite) {
+    let mut publisher = Publisher::connect(suite.broker.url()).await;
+    publisher.insert(1).await;
+    browser.click("nav a[href='#events']").await;
+    browser.sees("#event-list", &["id 0,"]).await;
+    publisher.insert(5000).await;
+    browser.sees("#event-list", &["id 5000,", "offsets passed over"]).await;
+    publisher.width = 2_000_000;
+    publisher.insert(1).await;
+    publisher.width = 10;
+    publisher.insert(1).await;
+    browser.sees("#event-list", &["id 5002,", "the event at offset 5001 is too large"]).await;
 }
