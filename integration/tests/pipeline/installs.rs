@@ -8,6 +8,7 @@ use std::{
 };
 
 use integration::{Folder, from_system, run};
+use tokio::sync::Mutex;
 
 use crate::{
     guides::{Reader, assert_follows, readme, two_servers},
@@ -22,6 +23,9 @@ fn checkout() -> PathBuf {
 
 /// Runs a script in the checkout. It has a target folder of its own, as other tests are running the programs in ours.
 async fn build(script: &str) -> String {
+    // `cargo install` moves the programs out of that folder.
+    static TURNS: Mutex<()> = Mutex::const_new(());
+    let _turn = TURNS.lock().await;
     let mut shell = Command::new("sh");
     shell.args(["-ec", script]).current_dir(checkout());
     // Build scripts watch what cargo sets for a test, and would run again for the next build.
