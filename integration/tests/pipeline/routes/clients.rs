@@ -20,7 +20,9 @@ pub async fn all_work(lab: &Shards) {
     let (port, url) = (router.port(), |login: &str| router.url().replace("root", login));
     let mysql = async |arguments: &[&str], script: &str| {
         let mut client = lab.servers[0].client("mysql");
-        client.args([&format!("--port={port}"), "--user=shop", "--skip-column-names"]).args(arguments);
+        client
+            .args([&format!("--port={port}"), "--user=shop", "--skip-column-names", "--loose-commands"])
+            .args(arguments);
         run(client, script.as_bytes(), PATIENCE).await
     };
     let tls = if lab.servers[0].flavor().is_mariadb() { "--ssl" } else { "--ssl-mode=REQUIRED" };

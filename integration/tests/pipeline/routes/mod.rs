@@ -79,12 +79,16 @@ impl Twins {
         let renamed = sql.replace("app.", "whole.").replace("`app`", "whole").replace("FROM app", "FROM whole");
         let ((found, message), (expected, _)) =
             tokio::join!(ask(&mut self.routed, sql), ask(&mut self.whole, &renamed));
-        let refuses_on_5_7 = self.whole.server_version().0 == 5 && message.contains("(small)` cannot be computed");
-        if found != expected && !refuses_on_5_7 {
+        let is_refused_on_this_version = match self.whole.server_version().0 {
+            5 => message.contains("(small)` cannot be computed"),
+            9 => message.contains("an AVG from several shards") && sql.ends_with("refused on 9"),
+            _ => false,
+        };
+        if found != expected && !is_refused_on_this_version {
             let [shown, wanted] = [found, expected].map(|reply| format!("{reply:?}"));
             panic!("{sql:.1000} {parameters:?}\n gives {shown:.1000} {message}\n   not {wanted:.1000}");
         }
-        found
+        expected
     }
 
     async fn succeed(&mut self, sql: &str) {

@@ -83,7 +83,10 @@ SELECT uid FROM user WHERE n = (SELECT MAX(n) FROM user)
 SELECT uid FROM user WHERE uid IN (SELECT id FROM post WHERE kind = 1 AND id < 40)
 SELECT COUNT(*) FROM user WHERE name IN (SELECT title FROM post WHERE id < 5)
 SELECT COUNT(*) FROM user WHERE exact IN (SELECT title FROM post WHERE BINARY title = 'A')
-SELECT (SELECT AVG(price) FROM user) * 1000000, (SELECT SUM(big) FROM user WHERE big = 5) * 9223372036854775807
+SELECT (SELECT AVG(price) FROM user) * 1000000, (SELECT SUM(big) FROM user WHERE big = 5) * 9223372036854775807 -- refused on 9
+SELECT level, AVG(price) * 1000000, ROUND(AVG(n), 8), AVG(n) = ROUND(AVG(n), 4) FROM user GROUP BY level
+SELECT CONCAT(AVG(price)), AVG(n) / 7 FROM user -- refused on 9
+SELECT 18.9130122 < (SELECT AVG(price) FROM user), 18.9130121 < (SELECT AVG(price) FROM user)
 SELECT COUNT(*) FROM user WHERE n > (SELECT AVG(n) FROM user)
 SELECT COUNT(DISTINCT NOW(6)) FROM user
 SELECT EXISTS(SELECT * FROM user WHERE n = 3) AS `exists`, (SELECT COUNT(*) FROM post)

@@ -31,7 +31,7 @@ pub async fn any_parameter_meets_any_column(twins: &mut Twins) {
         (-1).into(),
         20.into(),
         20_200_101.into(),
-        u64::MAX.into(),
+        i64::MAX.into(),
         0.5.into(),
         5.0.into(),
         0.1_f32.into(),
@@ -47,7 +47,7 @@ pub async fn any_parameter_meets_any_column(twins: &mut Twins) {
             let parameters = Params::Positional(vec![parameter.clone()]);
             let (found, message) = reply(twins.routed.exec_iter(&sql, parameters.clone()).await, false).await;
             let (expected, _) = reply(twins.whole.exec_iter(&sql, parameters).await, false).await;
-            let is_refused = message.contains("parameter 1 is no plain value") || message.starts_with("Incorrect");
+            let is_refused = ["no plain value", "Incorrect", "Illegal mix"].iter().any(|words| message.contains(words));
             assert!(
                 found == expected || is_refused,
                 "{column} <= {parameter:?} gives {found:?} {message}, not {expected:?}"

@@ -19,7 +19,7 @@ use crate::{
     failure::{Failure, Result, refuse},
     protocol::{Cell, Column, cells, put_cell},
     session::Session,
-    sql::{list, text},
+    sql::{list, text, unrounded_average},
 };
 
 const BATCH_ROWS: usize = 250;
@@ -136,11 +136,20 @@ impl<'a> Finisher<'a> {
             }
             rows.push(row);
         }
+        let operand = |slot: usize| match is_wider(slot) {
+            true => format!("CAST(v{slot} AS DECIMAL(65, 30))").into(),
+            false => self.layouts[slot].kind.typed(format!("v{slot}").as_bytes()),
+        };
         let sql = |formula: usize| -> Vec<u8> {
             let piece = |piece: &Piece| match piece {
                 Piece::Text(text) => text.clone(),
-                Piece::Slot(slot) if is_wider(*slot) => format!("CAST(v{slot} AS DECIMAL(65, 30))").into(),
-                Piece::Slot(slot) => self.layouts[*slot].kind.typed(format!("v{slot}").as_bytes()),
+                Piece::Slot(slot) => operand(*slot),
+                Piece::Average([sum, count]) => match &self.layouts[*sum].kind.column {
+                    column if column.is_decimal() && self.select.sql.rounds_quotients() => {
+                        unrounded_average(&operand(*sum), &operand(*count), column.decimals)
+                    }
+                    _ => text!("(", operand(*sum), " / ", operand(*count), ")"),
+                },
             };
             text!("(", list(parts.formulas[formula].pieces.iter().map(piece), ""), ")")
         };

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     failure::{Result, refuse},
-    sql::{Kind, Span, Sql, text},
+    sql::{Kind, Span, Sql, inexact_average, text},
 };
 
 const COMPARISONS: [&str; 10] = ["=", "<", ">", "<=", ">=", "<>", "!=", "<=>", "like", "in"];
@@ -49,6 +49,18 @@ pub struct Formula {
 pub enum Piece {
     Text(Vec<u8>),
     Slot(usize),
+    /// The slots of its sum and its count.
+    Average([usize; 2]),
+}
+
+impl Piece {
+    fn slots(&self) -> &[usize] {
+        match self {
+            Self::Text(_) => &[],
+            Self::Slot(slot) => std::slice::from_ref(slot),
+            Self::Average(slots) => slots,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -111,17 +123,19 @@ impl<'a> Slots<'a> {
             let end = if sql.is(at, "(") { sql.after(at) } else { sql.operand_end(at).unwrap_or(at + 1) };
             let (end, instead) = match () {
                 () if sql.is(at, "avg") && sql.is_aggregate(at) => {
-                    let [sum, count] = ["sum", "count"].map(|name| self.aggregate(&sql, at, name).map(Piece::Slot));
-                    let sign = |sign: &str| Piece::Text(sign.into());
-                    (sql.after(at + 1), vec![sign("("), sum?, sign(" / "), count?, sign(")")])
+                    if sql.rounds_quotients() && !sql.takes_average_by_value(sql.all()) {
+                        return Err(inexact_average());
+                    }
+                    let [sum, count] = ["sum", "count"].map(|name| self.aggregate(&sql, at, name));
+                    (sql.after(at + 1), Piece::Average([sum?, count?]))
                 }
                 () if sql.is_aggregate(at) => {
-                    (sql.after(at + 1), vec![Piece::Slot(self.aggregate(&sql, at, &sql.lower_name(at))?)])
+                    (sql.after(at + 1), Piece::Slot(self.aggregate(&sql, at, &sql.lower_name(at))?))
                 }
                 () if is_leaf(&sql, at..end) => {
                     let slot = self.slot(Function::Any, sql.copy(at..end));
                     self.slots[slot].may_be_number |= !is_taken_as_text(&sql, at..end);
-                    (end, vec![Piece::Slot(slot)])
+                    (end, Piece::Slot(slot))
                 }
                 () if sql.is_subquery(at) => {
                     return Err(refuse("it compares merged groups with the rows of a subquery", "ask for those first"));
@@ -132,15 +146,14 @@ impl<'a> Slots<'a> {
                 }
             };
             pieces.push(Piece::Text(text!(" ", sql.copy(copied..at), " ")));
-            pieces.extend(instead);
+            pieces.push(instead);
             (at, copied) = (end, end);
         }
         pieces.push(Piece::Text(text!(" ", sql.copy(copied..at))));
-        for piece in &pieces {
-            if let Piece::Slot(slot) = piece {
-                (self.slots[*slot].needs_key, self.slots[*slot].is_operand) = (true, true);
-                self.slots[*slot].may_go_into_json |= sql.calls_json();
-            }
+        for slot in pieces.iter().flat_map(Piece::slots) {
+            let slot = &mut self.slots[*slot];
+            (slot.needs_key, slot.is_operand) = (true, true);
+            slot.may_go_into_json |= sql.calls_json();
         }
         self.formulas.push(Formula { original: expression.to_vec(), pieces });
         Ok(self.formulas.len() - 1)

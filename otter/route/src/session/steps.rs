@@ -7,7 +7,10 @@ use crate::{
     failure::{Code, Result, refuse},
     plan::Plan,
     protocol::{Capture, Column, Outcome},
-    sql::{Edits, Query, Sql, Term, fill, floating_literal, is_real_date, list, quote, text, write_bytes, write_text},
+    sql::{
+        Edits, Query, Sql, Term, fill, floating_literal, inexact_average, is_real_date, list, quote, text,
+        unrounded_average, write_bytes, write_text,
+    },
 };
 
 const UNION_NAME: &str = "otter_union";
@@ -114,7 +117,11 @@ impl Session {
             let mut parts = Edits::default();
             parts.replace(block.items, fill("SUM? AS s, COUNT? AS c", &sql.copy(call.start + 1..call.end)));
             let rows = self.rows_of(sql, plan, &sql.edited(inside.clone(), &parts), Form::Table).await?;
-            edits.replace(inside, text!("SELECT s / c FROM (", rows, ") ", UNION_NAME));
+            let average = match sql.rounds_quotients() {
+                true => self.unrounded_average(sql, open, &rows).await?,
+                false => b"s / c".to_vec(),
+            };
+            edits.replace(inside, text!("SELECT ", average, " FROM (", rows, ") ", UNION_NAME));
             return Ok(edited(sql, edits));
         }
         let form = match () {
@@ -124,6 +131,17 @@ impl Session {
         };
         edits.replace(inside, self.rows_of(sql, plan, &text, form).await?);
         Ok(edited(sql, edits))
+    }
+
+    /// For the subquery at `open`, of which `rows` gives the sum `s` and the count `c`. It may only be compared.
+    async fn unrounded_average(&mut self, sql: &Sql<'_>, open: usize, rows: &[u8]) -> Result<Vec<u8>> {
+        let goes_on = sql.is_any(sql.after(open), &["/", "*", "+", "-", "%", "div", "mod", "||"]);
+        if goes_on || !sql.follows(open, &["=", "<", ">", "<=", ">=", "<>", "!=", "<=>"]) {
+            return Err(inexact_average());
+        }
+        let link = self.any_link().await?;
+        let sum = self.links[link].backend.query(rows).await?.columns.remove(0);
+        Ok(if sum.is_decimal() { unrounded_average(b"s", b"c", sum.decimals) } else { b"s / c".to_vec() })
     }
 
     /// A query's result as a query without tables, or as the entries of an IN list.

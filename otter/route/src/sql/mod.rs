@@ -3,6 +3,7 @@
 //! A statement stays the bytes that the client sent, and its parts are spans of tokens. Nothing is printed from a
 //! syntax tree, so literals, hints and the names of result columns reach the shards as they were written.
 
+mod average;
 mod literal;
 mod operands;
 mod outline;
@@ -10,6 +11,7 @@ mod rewrite;
 mod syntax;
 mod tokens;
 
+pub use average::{inexact_average, unrounded_average};
 pub use literal::{Literal, floating_literal, is_real_date, text_literal, write_bytes, write_text};
 pub use outline::{Block, Query, Term};
 pub use rewrite::Edits;
