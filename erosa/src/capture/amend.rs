@@ -6,7 +6,7 @@ use cdc_ddl::{Catalog, Session, Statement, Table};
 use cdc_link::{BrokerClient, FromPublisher};
 use cdc_program::{Fault, Result};
 
-use super::{Outlet, checkpoint, session::choose_source};
+use super::{Outlet, checkpoint, choice::choose_source};
 use crate::{schema::History, source::Source, transaction::Resume};
 
 struct Amendment {

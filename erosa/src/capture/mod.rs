@@ -5,6 +5,7 @@
 
 mod amend;
 mod checkpoint;
+mod choice;
 mod outlet;
 mod session;
 

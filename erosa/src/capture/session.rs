@@ -9,14 +9,18 @@ use cdc_config::Server;
 use cdc_link::{BrokerClient, FromPublisher, ToPublisher};
 use cdc_monitor::{Task, TaskState};
 use cdc_program::{Fault, Recovery, Result};
+use futures_util::future::BoxFuture;
 
-use super::{Outlet, Stream, checkpoint};
+use super::{
+    Outlet, Stream, checkpoint,
+    choice::{await_successor, choose_source},
+};
 use crate::{
     binlog::Position,
-    follow::{Follower, Step, way_on},
+    follow::{Follower, Step},
     schema::History,
     snapshot::Snapshots,
-    source::{Dump, Place, Source, Until, preflight},
+    source::{Dump, Source, Until},
     transaction::{Assembler, Piece, Resume},
 };
 
@@ -34,6 +38,7 @@ struct Session {
     snapshots: Snapshots,
     /// Each barrier's number, and the binlog's end when it was asked for.
     barriers: VecDeque<(u64, Position)>,
+    successor: BoxFuture<'static, Fault>,
     has_old_capture: bool,
     searches_for_prepare: bool,
 }
@@ -58,9 +63,18 @@ pub async fn run(
         Ok((source, follower, dump, has_old_capture)) => {
             task.set(TaskState::Running);
             let snapshots = Snapshots::new(source.url(), &state);
+            let successor =
+                Box::pin(await_successor(server.clone(), source.url().clone(), follower.place(), topic.to_owned()));
             let stream = Stream { source, follower, outlet, transactions: Default::default() };
-            let mut session =
-                Session { stream, dump, snapshots, barriers: VecDeque::new(), has_old_capture, searches_for_prepare };
+            let mut session = Session {
+                stream,
+                dump,
+                snapshots,
+                barriers: VecDeque::new(),
+                successor,
+                has_old_capture,
+                searches_for_prepare,
+            };
             match session.follow().await {
                 Ok(ending) => return Ok(ending),
                 Err(fault) => (session.stream.outlet, fault),
@@ -70,28 +84,6 @@ pub async fn run(
     };
     outlet.close(&fault).await;
     Err(fault)
-}
-
-/// The first of a server's URLs that is fit to read from and has all that is published. One that takes writes comes
-/// first, as an old primary that is still up may never get another change.
-pub async fn choose_source(server: &Server, published: Option<&Place>, topic: &str) -> Result<Source> {
-    let (mut read_only, mut faults) = (None, Vec::new());
-    for url in &server.urls {
-        let check = async {
-            let mut source = Source::open(url).await?;
-            Fault::combine(preflight::problems(&mut source, &server.capture).await?)?;
-            if let Some(place) = published {
-                source.require_history(place, &way_on(Some(topic))).await?;
-            }
-            Ok::<_, Fault>((!source.connection.is_read_only().await?, source))
-        };
-        match check.await {
-            Ok((true, source)) => return Ok(source),
-            Ok((false, source)) => drop(read_only.get_or_insert(source)),
-            Err(fault) => faults.push(fault),
-        }
-    }
-    read_only.ok_or_else(|| Fault::of_candidates(faults))
 }
 
 async fn connect(
@@ -236,6 +228,7 @@ impl Session {
         tokio::select! {
             biased;
             message = outlet.receive() => Box::pin(self.handle(message?)).await.map(drop)?,
+            fault = &mut self.successor => return Err(fault),
             arrived = self.snapshots.arrival() => arrived?,
             () = tokio::time::sleep_until(idle_deadline) => self.stream.flush().await,
             filled = self.dump.fill(&mut follower.events) => filled?,

@@ -80,6 +80,19 @@ async fn a_replica_serves_as_the_source_until_it_lacks_published_transactions() 
 }
 
 #[tokio::test]
+async fn a_switchover_that_leaves_the_old_primary_up_is_followed() {
+    let flavor = Flavor::preferred();
+    let old = shop(flavor, flavor.gtid_options()).await;
+    let new = replica_of(&old).await;
+    let mut suite = capture(&with_candidate(&config::source(&old.url(), DATABASE), &old.url(), &new.url())).await;
+    old.sql("INSERT INTO shop.item (id) VALUES (1); SET GLOBAL read_only = ON").await;
+    catch_up(&new, &old).await;
+    promote(&new).await;
+    new.sql("INSERT INTO shop.item (id) VALUES (2)").await;
+    assert_eq!(ids(&published(&mut suite, "shop.item", 2).await), [1, 2]);
+}
+
+#[tokio::test]
 async fn another_server_is_refused_without_gtids() {
     let flavor = Flavor::preferred();
     let (first, second) = tokio::join!(shop(flavor, &[]), Server::start(flavor, &[]));
