@@ -124,7 +124,7 @@ async fn every_daemon_tells_its_state_in_metrics_health_and_json() {
     for program in Program::ALL {
         suite.kill(program);
         let lines = json_lines(&suite.log(program));
-        assert!(lines.iter().any(|line| line["level"] == "INFO" && line["time"].is_string()), "{lines:?}");
+        assert!(lines.iter().any(|line| line["level"] == "INFO" && line["timestamp"].is_string()), "{lines:?}");
     }
 }
 

@@ -121,7 +121,10 @@ async fn mappings_rejections_and_rebuilds(server: &OpenSearch) {
     lab.wait("search").await;
     assert_eq!(server.call(Method::GET, &format!("/{first}"), Value::Null).await["status"], 404);
 
-    lab.sql("ALTER TABLE Goods MODIFY size VARCHAR(9); UPDATE Goods SET size = 'large' WHERE id = 2").await;
+    lab.sql(
+        "SET sql_mode = ''; ALTER TABLE Goods MODIFY size VARCHAR(9); UPDATE Goods SET size = 'large' WHERE id = 2",
+    )
+    .await;
     lab.wait("search").await;
     assert_eq!(ids(json!({"match": {"size": "large"}})).await, ["2"]);
 
