@@ -11,8 +11,8 @@ use crate::sync::overflow::no_room;
 
 /// Fills a hash table of 13 MB.
 pub const ROWS_IN_MEMORY_MAX: usize = 450_000;
-/// Sled spends memory on each value, and keeps thousands of nodes of 16 values past its cache's limit.
-const ROWS_PER_BLOCK: usize = 32;
+/// Sled spends memory on each value, and keeps up to 16,384 nodes of 16 values that it has read, whatever its cache's limit.
+const ROWS_PER_BLOCK: usize = 12;
 const ENTRY_BYTES: usize = 24;
 const CACHE_BYTES: u64 = 1 << 20;
 const FILTER_BITS_PER_ROW: usize = 16;
