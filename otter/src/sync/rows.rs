@@ -14,24 +14,28 @@ use foldhash::HashMap;
 use super::{admission, session::Session, share::Share, sites, state::Phase};
 use crate::{
     apply::{Failure, Group, Manner},
-    target::{self, Mapping, TargetTable, marks::NoteLane},
+    target::{self, Mapping, Screening, TargetTable, marks::NoteLane},
 };
 
 const DESCRIPTION_CHARS_MAX: usize = 300;
 
 type Known = (Arc<TableSchema>, Arc<TargetTable>, Option<Arc<Share>>);
 
-/// By the address of the source's schema, which the entry keeps taken.
 #[derive(Default)]
-pub struct TargetTables(HashMap<usize, Known>);
+pub struct TargetTables {
+    /// By the address of the source's schema, which the entry keeps taken.
+    known: HashMap<usize, Known>,
+    screening: Screening,
+}
 
 impl TargetTables {
     pub fn clear(&mut self) {
-        self.0.clear();
+        *self = Self::default();
     }
 
     pub fn forget(&mut self, names: &[cdc_change::TableName]) {
-        self.0.retain(|_, (_, table, _)| !names.contains(&table.name));
+        self.known.retain(|_, (_, table, _)| !names.contains(&table.name));
+        self.screening = Screening::default();
     }
 }
 
@@ -144,12 +148,12 @@ impl Session<'_> {
     #[inline]
     async fn target_of(&mut self, schema: &Arc<TableSchema>) -> Result<(Arc<TargetTable>, Option<Arc<Share>>)> {
         let address = Arc::as_ptr(schema) as usize;
-        if let Some((_, table, share)) = self.targets.0.get(&address) {
+        if let Some((_, table, share)) = self.targets.known.get(&address) {
             return Ok((table.clone(), share.clone()));
         }
         let table = Arc::new(Box::pin(self.describe(schema)).await?);
         let share = Box::pin(self.share_of(&table)).await?.map(Arc::new);
-        self.targets.0.insert(address, (schema.clone(), table.clone(), share.clone()));
+        self.targets.known.insert(address, (schema.clone(), table.clone(), share.clone()));
         Ok((table, share))
     }
 
@@ -160,7 +164,7 @@ impl Session<'_> {
             return Err(Fault::stop(format!("{name} is gone from {}", self.connection.url), fix));
         };
         let table = self.connection.parse_table(&name, &create)?;
-        target::check_writable(&mut self.connection, &name, &table).await?;
+        self.targets.screening.check(&mut self.connection, &name, &table).await?;
         if self.sync.role == Role::Down {
             self.check_site_table(schema, &table).await?;
         }

@@ -4,17 +4,17 @@ pub mod brief;
 pub mod ddl;
 pub mod marks;
 mod table;
+mod writable;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cdc_change::{Pattern, TableName};
+use cdc_change::TableName;
 use cdc_config::MysqlUrl;
 use cdc_ddl::{ForeignKey, Table};
-use cdc_mysql::{Connection, quote, quote_table, quote_text};
+use cdc_mysql::Connection;
 use cdc_program::{Fault, Result};
 pub use table::{CLASH_GUARD, Mapping, TargetColumn, TargetTable, blank};
-
-use crate::apply::{Expect, Statement};
+pub use writable::{Screening, check_no_trigger, check_writable, may_see_triggers, unaware_triggers};
 
 /// Otter reorders rows within a transaction, so foreign keys are checked only where a cascade must run. The source
 /// has checked them all. The timeouts free the locks of an otter that is frozen, and end a wait between two of its own
@@ -102,61 +102,4 @@ impl Cascades {
     pub fn to_children_of<'a>(&'a self, parent: &'a TableName) -> impl Iterator<Item = &'a ForeignKey> {
         self.0.values().flatten().filter(move |key| key.parent == *parent)
     }
-}
-
-/// Without the privilege a server lists no triggers, and gives no error.
-pub async fn may_see_triggers(connection: &mut Connection, name: &TableName) -> Result<bool> {
-    let covers = |grant: &String| {
-        let (privileges, rest) = grant.split_once(" ON ")?;
-        let object = rest.rsplit_once(" TO ")?.0;
-        let pattern = object.replace(['`', '\\'], "").replace('%', "*").parse::<Pattern>();
-        let is_covered =
-            object == "*.*" || object == quote_table(name) || pattern.is_ok_and(|pattern| pattern.covers(name));
-        Some(is_covered && (privileges.contains("TRIGGER") || privileges.contains("ALL PRIVILEGES")))
-    };
-    let grants: Vec<Vec<u8>> = connection.rows("SHOW GRANTS").await?;
-    Ok(grants.iter().any(|grant| covers(&String::from_utf8_lossy(grant).into_owned()) == Some(true)))
-}
-
-/// The end of a query for a table's triggers that do not test `@otter_apply`.
-pub fn unaware_triggers(name: &TableName) -> String {
-    format!(
-        "FROM information_schema.triggers WHERE event_object_schema = {} AND event_object_table = {} \
-         AND LOWER(action_statement) NOT LIKE '%@otter\\_apply%'",
-        quote_text(&name.database),
-        quote_text(&name.table)
-    )
-}
-
-/// No event announces a trigger. After a write to the table, none can be created until the transaction ends.
-pub fn check_no_trigger(name: &TableName) -> Statement {
-    Statement {
-        expect: Expect::NoTrigger,
-        ..format!("SELECT 1 INTO @otter_found {} LIMIT 1", unaware_triggers(name)).into()
-    }
-}
-
-/// Refuses a table on which a change would not have exactly the source's effect.
-pub async fn check_writable(connection: &mut Connection, name: &TableName, table: &Table) -> Result<()> {
-    if table.lacks_transactions() && !table.sequence {
-        let error =
-            format!("{name} on {} is a {} table, in which a crash would double rows", connection.url, table.engine);
-        return Err(Fault::stop(error, format!("run `ALTER TABLE {name} ENGINE = InnoDB` there")));
-    }
-    if !may_see_triggers(connection, name).await? {
-        let fix = format!("GRANT TRIGGER ON {}.* TO {}", quote(&name.database), connection.url.user);
-        return Err(Fault::stop(
-            format!("{} may not see whether {name} has triggers that would change rows", connection.url),
-            fix,
-        ));
-    }
-    let sql = format!("SELECT trigger_name {}", unaware_triggers(name));
-    let Some(trigger) = connection.first::<String>(sql).await? else { return Ok(()) };
-    Err(Fault::stop(
-        format!(
-            "trigger `{trigger}` on {name} at {} would fire for rows that the source's triggers have already handled",
-            connection.url
-        ),
-        "drop it there, or wrap its body in `IF @otter_apply IS NULL THEN … END IF`",
-    ))
 }

@@ -52,7 +52,7 @@ fn shapes(bench: Bench) -> [Shape; 9] {
         shape(
             "unique keys",
             &format!("{ID}, mail VARCHAR(60) UNIQUE, code BIGINT UNIQUE"),
-            "#, SHA2(RAND(), 224), UUID_SHORT()",
+            "#, SHA2(UUID(), 224), UUID_SHORT()",
         ),
         Shape { has_children: true, ..smaller(3, shape("foreign keys", ID, "#")) },
         Shape { goal: 1.0, transactions: transactions.div_ceil(10), ..smaller(50, shape("no key", "id INT", "#")) },

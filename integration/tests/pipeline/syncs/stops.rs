@@ -86,6 +86,17 @@ async fn a_row_never_overwrites_another_through_a_unique_key_of_the_target() {
 }
 
 #[tokio::test]
+async fn a_trigger_is_found_among_many_tables() {
+    let each = |statement: &str| (0..20).map(|n| statement.replace('#', &n.to_string())).collect::<Vec<_>>().join(";");
+    let mut pipeline = following(Flavor::preferred(), &each("CREATE TABLE shop.T# (id INT PRIMARY KEY)"), "").await;
+    pipeline.suite.kill(Program::Otter);
+    pipeline.target.sql("CREATE TRIGGER shop.late BEFORE INSERT ON shop.T19 FOR EACH ROW SET NEW.id = 0").await;
+    pipeline.source.sql(&each("INSERT INTO shop.T# VALUES (1)")).await;
+    pipeline.suite.start(Program::Otter).await;
+    assert!(stop_of(&pipeline, SYNC).await.contains("trigger `late`"));
+}
+
+#[tokio::test]
 async fn a_trigger_on_the_target_must_leave_otters_rows_alone() {
     let mut pipeline = following(Flavor::preferred(), ITEM, "").await;
     let trigger = "CREATE TRIGGER shop.shout BEFORE INSERT ON shop.item FOR EACH ROW SET NEW.name =";
