@@ -5,15 +5,15 @@ use std::{
     sync::atomic::Ordering,
 };
 
-use cdc_config::Server;
+use cdc_config::{MysqlUrl, Server};
 use cdc_link::{BrokerClient, FromPublisher, ToPublisher};
 use cdc_monitor::{Task, TaskState};
-use cdc_program::{Fault, Recovery, Result};
+use cdc_program::{Recovery, Result};
 use futures_util::future::BoxFuture;
 
 use super::{
     Outlet, Stream, checkpoint,
-    choice::{await_successor, choose_source},
+    choice::{await_successor, choose_source, open_fit},
 };
 use crate::{
     binlog::Position,
@@ -30,6 +30,7 @@ pub enum Ending {
     /// The transaction that was published in part is whole, so the new `capture` setting can take over.
     CaptureChanged,
     NeedsPrepare,
+    Switchover,
 }
 
 struct Session {
@@ -38,7 +39,9 @@ struct Session {
     snapshots: Snapshots,
     /// Each barrier's number, and the binlog's end when it was asked for.
     barriers: VecDeque<(u64, Position)>,
-    successor: BoxFuture<'static, Fault>,
+    successor: BoxFuture<'static, MysqlUrl>,
+    /// The successor, and where the binlog ended when it was found. All before that is read first.
+    leaving: Option<(MysqlUrl, Position)>,
     has_old_capture: bool,
     searches_for_prepare: bool,
 }
@@ -63,8 +66,7 @@ pub async fn run(
         Ok((source, follower, dump, has_old_capture)) => {
             task.set(TaskState::Running);
             let snapshots = Snapshots::new(source.url(), &state);
-            let successor =
-                Box::pin(await_successor(server.clone(), source.url().clone(), follower.place(), topic.to_owned()));
+            let successor = Box::pin(await_successor(server.urls.clone(), source.url().clone()));
             let stream = Stream { source, follower, outlet, transactions: Default::default() };
             let mut session = Session {
                 stream,
@@ -72,10 +74,11 @@ pub async fn run(
                 snapshots,
                 barriers: VecDeque::new(),
                 successor,
+                leaving: None,
                 has_old_capture,
                 searches_for_prepare,
             };
-            match session.follow().await {
+            match session.follow(server, topic).await {
                 Ok(ending) => return Ok(ending),
                 Err(fault) => (session.stream.outlet, fault),
             }
@@ -136,7 +139,7 @@ async fn connect(
 }
 
 impl Session {
-    async fn follow(&mut self) -> Result<Ending> {
+    async fn follow(&mut self, server: &Server, topic: &str) -> Result<Ending> {
         // The snapshots under way must see every change, so their list comes first.
         while !self.take_message().await? {}
         loop {
@@ -154,7 +157,16 @@ impl Session {
                         Box::pin(self.serve_requests()).await?;
                     }
                 }
-                Step::NeedsBytes => self.wait().await?,
+                Step::NeedsBytes => match self.leaving.take_if(|(_, end)| self.stream.has_reached(end)) {
+                    None => self.wait().await?,
+                    Some((successor, _)) => {
+                        self.publish_all().await?;
+                        // To stay would look healthy, and miss every write from now on.
+                        Box::pin(open_fit(&successor, server, Some(&self.stream.follower.place()), topic)).await?;
+                        tracing::info!("server `{topic}`: {successor} has taken over the writes");
+                        return Ok(Ending::Switchover);
+                    }
+                },
                 Step::NeedsTable(table) => {
                     let Stream { source, follower, .. } = &mut self.stream;
                     let place = follower.place();
@@ -228,7 +240,9 @@ impl Session {
         tokio::select! {
             biased;
             message = outlet.receive() => Box::pin(self.handle(message?)).await.map(drop)?,
-            fault = &mut self.successor => return Err(fault),
+            successor = &mut self.successor, if self.leaving.is_none() => {
+                self.leaving = Some((successor, self.stream.source.end().await?))
+            }
             arrived = self.snapshots.arrival() => arrived?,
             () = tokio::time::sleep_until(idle_deadline) => self.stream.flush().await,
             filled = self.dump.fill(&mut follower.events) => filled?,

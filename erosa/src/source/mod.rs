@@ -82,7 +82,7 @@ impl Source {
         Ok(Position { file: text(&status, 0), offset: text(&status, 1).parse().unwrap_or_default() })
     }
 
-    async fn executed(&mut self) -> Result<GtidSet> {
+    pub async fn executed(&mut self) -> Result<GtidSet> {
         let variable = if self.is_mariadb() { "gtid_binlog_pos" } else { "gtid_executed" };
         let executed: String = self.connection.one(format!("SELECT @@GLOBAL.{variable}")).await?;
         self.parse_gtids(&executed)
@@ -121,7 +121,7 @@ impl Source {
         ))
     }
 
-    async fn has_all(&mut self, gtids: &GtidSet) -> Result<bool> {
+    pub async fn has_all(&mut self, gtids: &GtidSet) -> Result<bool> {
         if self.is_mariadb() {
             // A higher number proves nothing if another server gave it out, so ask for the last one of each server.
             let lasts: String =

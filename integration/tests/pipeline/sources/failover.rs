@@ -90,6 +90,11 @@ async fn a_switchover_that_leaves_the_old_primary_up_is_followed() {
     promote(&new).await;
     new.sql("INSERT INTO shop.item (id) VALUES (2)").await;
     assert_eq!(ids(&published(&mut suite, "shop.item", 2).await), [1, 2]);
+
+    // The way back is to a server that has missed a row.
+    new.sql("SET GLOBAL read_only = ON").await;
+    old.sql("SET GLOBAL read_only = OFF; INSERT INTO shop.item (id) VALUES (3)").await;
+    assert_mentions(&suite.complaint(Program::Erosa).await, &["lacks transactions that are published"]);
 }
 
 #[tokio::test]
