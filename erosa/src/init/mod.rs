@@ -57,10 +57,12 @@ impl Init {
 
         let draft = Draft { source: url, target, tables, start, broker: self.broker, data_dir: self.data_dir };
         let written = draft.save(file.path())?;
+        // A file that is refused would stand in the way of the corrected command.
+        let config = file.load().inspect_err(|_| written.iter().for_each(|path| drop(std::fs::remove_file(path))))?;
         let written = Vec::from_iter(written.iter().map(|path| path.display().to_string()));
         print(format!("wrote {}\nit captures {}\n", written.join(", "), draft.tables).as_bytes())?;
 
-        let problems = doctor::server_problems(SOURCE, file.load()?.source(SOURCE)?).await;
+        let problems = doctor::server_problems(SOURCE, config.source(SOURCE)?).await;
         print_findings(&[(format!("server `{SOURCE}`"), problems)], false).map_err(|fault| Fault {
             fix: "mend each as it says above and keep the configuration; `erosa doctor` looks again".to_owned(),
             ..fault

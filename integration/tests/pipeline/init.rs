@@ -32,6 +32,7 @@ async fn init_writes_what_it_sees_lists_what_is_wrong_and_replaces_nothing() {
         refuses(&["--url", &format!("{url}/shop")], "GRANT SELECT").await;
         refuses(&["--url", &url, "--to", &server.url()], "is the server of --url").await;
         refuses(&["--url", &server.url(), "--start", "binlog.000001:99999999"], "has no place").await;
+        refuses(&["--url", &server.url(), "--tables", "shop.%"], "holds a `%`").await;
         refuses(&["--url", &server.url(), "-c", "absent/cdc.toml"], "cannot write absent/cdc.toml").await;
 
         server.sql("DROP DATABASE IF EXISTS test; GRANT SELECT, REPLICATION CLIENT ON *.* TO cdc@localhost").await;

@@ -46,7 +46,9 @@ pub async fn run(config: Config, name: String, site: Option<String>) -> Result<(
         cdc_program::run_all(wanted.map(|hop| run_hop(config.clone(), hop.clone(), Arc::default())).collect::<Vec<_>>())
     };
     let Some(cluster) = config.deciding_cluster(&name)? else { return start(&config.hops(&name)?).await };
+    let starting = cdc_monitor::Task::start("sync", &name);
     let mut record = cluster_record(&config, &cluster, None).await?;
+    drop(starting);
     loop {
         let running = config.hops_by(&name, &cluster, &record.map)?;
         let next_map = async {

@@ -62,7 +62,8 @@ pub struct MysqlUrl {
 impl MysqlUrl {
     /// A URL from the command line, whose password may be in `MYSQL_PWD` instead.
     pub fn from_argument(text: &str) -> Result<Self> {
-        let mut url: Self = text.parse().map_err(|error| Fault::reconfigure(error, "correct --url"))?;
+        let mut url: Self =
+            text.parse().map_err(|error| Fault::reconfigure(error, "correct that URL on the command line"))?;
         url.password =
             url.password.or_else(|| std::env::var("MYSQL_PWD").ok().map(|text| Secret(without_line_end(&text).into())));
         Ok(url)

@@ -78,7 +78,8 @@ async fn doubts_beside_an_open_transaction(server: &Server) {
     let running = job.hold(&["--alter", "ADD half INT", "--set", "half=n DIV 2", "--mode", "double-write"]).await;
     let mut open = server.connect().await;
     open.query_drop("BEGIN; UPDATE shop.t SET n = 2 WHERE id = 1").await.unwrap();
-    server.sql("UPDATE shop.t SET n = 4 WHERE id IN (2, 3, 4, 5, 6, 7)").await;
+    // One by one, or the server might scan so small a table and meet the open transaction.
+    server.sql(&Vec::from_iter((2..8).map(|id| format!("UPDATE shop.t SET n = 4 WHERE id = {id}"))).join(";")).await;
     let doubts = "SELECT * FROM shop.t__otter_doubts";
     until("otter has looked at the committed writes", async || server.sql(doubts).await.is_empty()).await;
     drop((open, running));
