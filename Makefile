@@ -1,9 +1,9 @@
 # make test CDC_FLAVORS=5.7,mariadb TEST=crash    some flavors; only tests whose names contain a word
-# make bench BENCH="decode apply" SCALE=0.1       some benchmarks; a tenth of the work
+# make bench BENCH="decode apply" SCALE=0.1       some benchmarks; only at a tenth of the full size
 # make dist PROFILE=dev                           an archive of debug builds
 
 CARGO ?= cargo
-SCALE ?= 1
+SCALE ?= 0.1,1
 FAULTS ?= 1000
 SEED ?= 1
 MINUTES ?= 30

@@ -27,7 +27,7 @@ pub use browser::Browser;
 pub use compare::{assert_same_database, difference};
 pub use destinations::{OpenSearch, Redis, S3, duckdb};
 pub use flavor::Flavor;
-pub use install::{from_system, promtool, python_with_canal};
+pub use install::{debezium_jars, from_system, promtool, python_with_canal};
 pub use load::{Load, inserts};
 pub use nats::Nats;
 pub use pipeline::{DATABASE, Pipeline, SYNC};

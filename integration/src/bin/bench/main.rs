@@ -2,6 +2,7 @@
 
 mod apply;
 mod broker;
+mod debezium;
 mod latency;
 mod measure;
 mod memory;
@@ -21,7 +22,7 @@ use integration::{Flavor, Server};
 enum Benchmark {
     /// A binlog file to JSON, beside mysqlbinlog
     Decode,
-    /// A backlog through erosa and the durable broker to JSON, beside mysqlbinlog
+    /// A backlog through erosa and the durable broker to JSON, beside mysqlbinlog and Debezium
     Capture,
     /// A backlog to a durable target, beside the native replica
     Apply,
@@ -68,9 +69,9 @@ enum Benchmark {
 struct Arguments {
     /// By default, all
     benchmarks: Vec<Benchmark>,
-    /// Multiplies the amount of work
-    #[arg(long, default_value_t = 1.0)]
-    scale: f64,
+    /// Multiplies the amount of work; with commas, each is run in turn
+    #[arg(long, value_delimiter = ',', default_value = "0.1,1")]
+    scale: Vec<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -110,15 +111,20 @@ impl Bench {
 #[tokio::main]
 async fn main() {
     let Arguments { benchmarks, scale } = Arguments::parse();
-    let bench = Bench { flavor: Flavor::preferred(), scale };
+    for scale in scale {
+        run(Bench { flavor: Flavor::preferred(), scale }, &benchmarks).await;
+    }
+}
+
+async fn run(bench: Bench, benchmarks: &[Benchmark]) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
     println!(
-        "{}, {cores} cores, {build} build, scale {scale}. The goals are for a release build at scale 1.",
-        bench.flavor
+        "{}, {cores} cores, {build} build, scale {}. The goals are for a release build at scale 1.",
+        bench.flavor, bench.scale
     );
 
-    for benchmark in if benchmarks.is_empty() { Benchmark::value_variants() } else { &benchmarks } {
+    for benchmark in if benchmarks.is_empty() { Benchmark::value_variants() } else { benchmarks } {
         let described = benchmark.to_possible_value().expect("no benchmark is hidden");
         println!("\n{}: {}", described.get_name(), described.get_help().expect("each is described"));
         match benchmark {

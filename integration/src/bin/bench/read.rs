@@ -1,4 +1,4 @@
-//! How fast changes become JSON, beside `mysqlbinlog -vv`.
+//! How fast changes become JSON, beside `mysqlbinlog -vv` and Debezium.
 
 use std::process::Command;
 
@@ -6,6 +6,7 @@ use integration::{Program, Server, Suite, TOPIC, run};
 
 use crate::{
     Bench,
+    debezium::Debezium,
     measure::{Comparison, STEP_LIMIT, best_time, quietly, timed},
     workload::Workload,
 };
@@ -33,8 +34,14 @@ pub async fn decode(bench: Bench) {
 /// Our time includes erosa's start and the broker's fsyncs.
 pub async fn capture(bench: Bench) {
     let source = empty_source(bench).await;
+    let mut debezium = if bench.flavor.is_mariadb() { None } else { Some(Debezium::start(&source).await) };
     for workload in Workload::ALL {
         workload.create_tables(bench, &source).await;
+        if let Some(debezium) = &mut debezium {
+            // It parses that DDL before it is timed.
+            source.sql("INSERT INTO shop.warm VALUES (1)").await;
+            debezium.time(1).await;
+        }
         let mut suite = Suite::capturing(&source, "shop").await;
         suite.kill(Program::Erosa);
         let (file, rows) = write_own_binlog(bench, &source, workload).await;
@@ -56,6 +63,9 @@ pub async fn capture(bench: Bench) {
             mysqlbinlog
         });
         Comparison { workload: workload.name(), rows, ours, peer: peer.await, goal: workload.goal(2.0, 3.5) }.print();
+        if let Some(debezium) = &mut debezium {
+            Comparison { workload: " Debezium", rows, ours, peer: debezium.time(rows).await, goal: Some(2.0) }.print();
+        }
     }
 }
 
