@@ -6,7 +6,11 @@
 //! spellings that a collation takes for one key are a delete and an insert, which is right for the same reason.
 //!
 //! Changes that cannot be merged keep their order among their table's: those without a key or with missing columns.
-//! A change that cascades keeps its order among all.
+//! A change that cascades keeps its order among all, except that a delete may overtake the other rows of a table which
+//! no cascade reaches. It reads none of them, and can only free values.
+//!
+//! A `sparing` group updates only the altered columns of a large row, as the target holds the others. It fails if the row
+//! is missing, and its changes are then applied one by one, with whole rows.
 //!
 //! A group that `overwrites` is for a target whose users write too, so that any row may be there in any version. It
 //! deletes even a row that it also inserted, and a row that it writes takes the place of all that it clashes with.
@@ -30,6 +34,10 @@ use super::{
     sql::{Insertion, Match, Sql},
 };
 use crate::target::TargetTable;
+
+/// From either of these on, sending a whole row costs more than a statement of its own.
+const LARGE_ROW_BYTES: usize = 8 << 10;
+const LARGE_ROW_COLUMNS: usize = 64;
 
 /// What is known of the target's rows as a change is applied.
 #[derive(Clone, Copy, PartialEq)]
@@ -106,6 +114,7 @@ struct Pending<'a> {
     /// Some of its statements are made, and the rest must follow them.
     has_statements: bool,
     overwrites: bool,
+    is_sparing: bool,
 }
 
 #[derive(Default)]
@@ -116,6 +125,7 @@ pub struct Group<'a> {
     checks: Vec<Statement>,
     has_cascades: bool,
     overwrites: bool,
+    is_sparing: bool,
     /// The site where all of its changes were first written, if there is one.
     pub origin: Option<&'a str>,
     /// One of its statements must lock the place of a row that is absent.
@@ -125,6 +135,10 @@ pub struct Group<'a> {
 impl<'a> Group<'a> {
     pub fn overwriting() -> Self {
         Self { overwrites: true, ..Self::default() }
+    }
+
+    pub fn sparing() -> Self {
+        Self { is_sparing: true, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -149,7 +163,9 @@ impl<'a> Group<'a> {
     ) -> Result<(), Damage> {
         let entry = self.tables.entry(&table.name);
         let index = entry.index();
-        let pending = entry.or_insert_with(|| Pending::new(table, self.overwrites));
+        let pending =
+            entry.or_insert_with(|| Pending { is_sparing: self.is_sparing, ..Pending::new(table, self.overwrites) });
+        pending.is_sparing &= matches!(manner, Manner::Live { .. }) && !table.is_shared;
         // Source tables that share a target must not merge, or a key that two of them use would go unnoticed.
         if !std::ptr::eq(pending.table, table) {
             pending.write_in_order(&mut self.late)?;
@@ -200,8 +216,16 @@ impl<'a> Group<'a> {
         self.into_script(&[]).map(|script| script.early.into_iter().chain(script.late).chain(script.checks).collect())
     }
 
-    fn cascade(&mut self, table: &TargetTable, change: RowChange<'_>) -> Result<(), Damage> {
-        self.tables.values_mut().try_for_each(|pending| pending.write_in_order(&mut self.late))?;
+    fn cascade(&mut self, table: &TargetTable, change: RowChange<'a>) -> Result<(), Damage> {
+        for pending in self.tables.values_mut() {
+            let may_overtake = std::ptr::eq(pending.table, table)
+                && !table.has_parents
+                && pending.appended.is_empty()
+                && matches!(change, RowChange::Delete { before } if !pending.nets.contains_key(&pending.key(before)));
+            if !may_overtake {
+                pending.write_in_order(&mut self.late)?;
+            }
+        }
         self.has_cascades = true;
         self.late.push("SET foreign_key_checks = 1".into());
         Sql::new(table, &mut self.late).change(change, found_by(table), Expect::ItsRow)?;
@@ -242,7 +266,8 @@ fn found_by(table: &TargetTable) -> Match {
 impl<'a> Pending<'a> {
     fn new(table: &'a TargetTable, overwrites: bool) -> Self {
         let seed = FixedState::default().hash_one(&table.name);
-        Self { table, seed, nets: IndexMap::default(), appended: Vec::new(), has_statements: false, overwrites }
+        let (nets, appended, has_statements, is_sparing) = Default::default();
+        Self { table, seed, nets, appended, has_statements, overwrites, is_sparing }
     }
 
     #[inline]
@@ -293,6 +318,11 @@ impl<'a> Pending<'a> {
     /// `before` counts only if this is the key's first change.
     #[inline]
     fn net(&mut self, row: Row<'a>, before: Option<Row<'a>>, is_from_snapshot: bool) -> &mut Net<'a> {
+        self.nets.entry(self.key(row)).or_insert(Net { before, after: None, is_from_snapshot })
+    }
+
+    #[inline]
+    fn key(&self, row: Row<'a>) -> Key<'a> {
         let columns = &self.table.source.key[..];
         let mut hasher = FixedState::with_seed(self.seed).build_hasher();
         for &column in columns {
@@ -300,11 +330,7 @@ impl<'a> Pending<'a> {
                 bytes.hash(&mut hasher);
             }
         }
-        self.nets.entry(Key { hash: hasher.finish(), row, columns }).or_insert(Net {
-            before,
-            after: None,
-            is_from_snapshot,
-        })
+        Key { hash: hasher.finish(), row, columns }
     }
 
     fn deletes(&self, net: &Net<'_>) -> bool {
@@ -323,8 +349,16 @@ impl<'a> Pending<'a> {
         'a: 'n,
     {
         let (mut deleted, mut upserted, mut found, mut inserted) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut altered, is_wide) = (Vec::new(), self.table.columns.len() >= LARGE_ROW_COLUMNS);
         for (key, net) in nets {
             let deletes = self.deletes(net);
+            if let (Some(before), Some(after), false) = (net.before, net.after, deletes)
+                && self.is_sparing
+                && (is_wide || after.size_bytes() >= LARGE_ROW_BYTES)
+            {
+                altered.push(RowChange::Update { before, after });
+                continue;
+            }
             deleted.extend(deletes.then_some(key.row));
             let rows = match net.before {
                 Some(_) if !deletes && net.is_from_snapshot && self.table.is_shared => &mut found,
@@ -334,8 +368,9 @@ impl<'a> Pending<'a> {
             rows.extend(net.after);
         }
         let mut sql = Sql::new(self.table, out);
-        sql.displaces = self.overwrites;
+        (sql.displaces, sql.is_sparing) = (self.overwrites, true);
         sql.delete(&deleted)?;
+        altered.into_iter().try_for_each(|change| sql.change(change, Match::Key, Expect::ItsRow))?;
         sql.insert(&upserted, Insertion::Upsert)?;
         sql.insert(&found, Insertion::IfMissing)?;
         sql.insert(&inserted, Insertion::New)

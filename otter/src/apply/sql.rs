@@ -38,6 +38,8 @@ pub struct Sql<'a> {
     is_giant: bool,
     is_printed: bool,
     only_reads: bool,
+    /// An UPDATE leaves out the columns that keep their values.
+    pub is_sparing: bool,
     variables: usize,
     /// Inserted rows take the place of those that they clash with.
     pub displaces: bool,
@@ -80,6 +82,7 @@ impl<'a> Sql<'a> {
             is_giant: false,
             is_printed: false,
             only_reads: false,
+            is_sparing: false,
             variables: 0,
             displaces: false,
             values_end: None,
@@ -180,13 +183,19 @@ impl<'a> Sql<'a> {
                 before
             }
             RowChange::Update { before, after } => {
-                let is_set = |(column, cell): &(&TargetColumn, Cell)| column.is_written && *cell != Cell::Absent;
-                let mut assignments = table.columns.iter().zip(after.cells()).filter(is_set).peekable();
+                let is_sparing = self.is_sparing;
+                let is_set = |((column, cell), old): &((&TargetColumn, Cell), Cell)| {
+                    // A time that is left out may be set by the target's ON UPDATE.
+                    let is_time = matches!(column.kind, ColumnKind::DateTime { .. } | ColumnKind::Timestamp { .. });
+                    column.is_written && *cell != Cell::Absent && (!is_sparing || is_time || cell != old)
+                };
+                let mut assignments =
+                    table.columns.iter().zip(after.cells()).zip(before.cells()).filter(is_set).peekable();
                 if assignments.peek().is_none() {
                     return Ok(());
                 }
                 self.push(&format!("UPDATE {} SET ", table.quoted));
-                for (column, cell) in assignments {
+                for ((column, cell), _) in assignments {
                     self.push(&column.quoted);
                     self.push("=");
                     match cell {

@@ -183,9 +183,13 @@ impl Session<'_> {
     /// Sends the run's rows on their way, and empties it.
     pub(super) async fn submit(&mut self, run: &mut Run<'_>, end: Cursor, commits: bool) -> Result<(), Failure> {
         let (pieces, is_down) = (std::mem::take(&mut run.pieces), self.sync.role == Role::Down);
-        let mut group = if is_down { Group::overwriting() } else { Group::default() };
-        group.origin = sole_origin(pieces.iter().map(|piece| piece.origin));
         let is_cautious = self.marked < self.caution.until;
+        let mut group = match () {
+            () if is_down => Group::overwriting(),
+            () if is_cautious => Group::default(),
+            () => Group::sparing(),
+        };
+        group.origin = sole_origin(pieces.iter().map(|piece| piece.origin));
         for piece @ Piece { table, rows, offset: first, .. } in &pieces {
             let is_searching = self.caution.is_searching && *first < self.caution.until;
             let skips = self.skip.range(*first..=piece.offset_of(rows.count.saturating_sub(1))).next().is_some();

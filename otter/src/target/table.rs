@@ -39,6 +39,8 @@ pub struct TargetTable {
     /// Deleting a row and inserting it anew would lose these.
     pub has_own_columns: bool,
     pub cascades_on_delete: bool,
+    /// It has a foreign key, so a cascade may reach it.
+    pub has_parents: bool,
     /// The columns whose change cascades.
     pub cascading_columns: Vec<usize>,
     /// Every column has the source's very type, so no value can be cut.
@@ -138,6 +140,7 @@ impl TargetTable {
             zoned_columns: zoned_columns(target, create).filter_map(in_source).collect(),
             has_own_columns: own().next().is_some(),
             cascades_on_delete: children.iter().any(|key| key.acts_on_delete),
+            has_parents: !target.foreign_keys.is_empty(),
             cascading_columns: referenced.filter_map(|name| in_source(name)).collect(),
             packet_bytes_max: server.packet_bytes_max,
             source,

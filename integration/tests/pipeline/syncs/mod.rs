@@ -3,6 +3,7 @@
 mod merging;
 mod options;
 mod schema_changes;
+mod shapes;
 mod stops;
 
 use integration::{DATABASE, Flavor, Pipeline, Program, SYNC, config, until};

@@ -1,0 +1,56 @@
+//! Backlogs on the tables that otter applies in ways of their own.
+
+use fastrand::Rng;
+use integration::Program;
+use mysql_async::prelude::Queryable;
+
+use super::following;
+use crate::flavors;
+
+const STATEMENTS: usize = 1500;
+
+fn any_statement(dice: &mut Rng) -> String {
+    let [id, other, n] = [(); 3].map(|()| dice.u8(..12));
+    let column = dice.u8(..70);
+    match dice.u8(..13) {
+        0 => format!("DELETE FROM team WHERE id = {id}"),
+        1 | 2 => format!("INSERT IGNORE INTO team VALUES ({id}, {other}, 0)"),
+        3 => format!("UPDATE IGNORE team SET {} = {other} WHERE id = {id}", ["id", "code", "n"][usize::from(n % 3)]),
+        4 | 5 => format!("INSERT IGNORE INTO player VALUES ({id}, {other}, NULL, REPEAT('{n}', 9000))"),
+        6 => format!("UPDATE IGNORE player SET captain = {other} WHERE id = {id}"),
+        7 => format!("UPDATE IGNORE player SET team = {other} WHERE id = {id}"),
+        8 => format!("DELETE FROM player WHERE id = {id}"),
+        9 => format!("REPLACE INTO wide (id, c{column}) VALUES ({id}, {n})"),
+        10 => format!("UPDATE wide SET c{column} = NULLIF({n}, 0), at = at WHERE id = {id}"),
+        11 => format!("UPDATE wide SET c{column} = {n}, c0 = c1 WHERE id < {id}"),
+        _ => format!("UPDATE team SET n = n + 1 WHERE id < {id}"),
+    }
+}
+
+#[tokio::test]
+async fn cascades_and_large_rows_end_equal_and_a_missing_one_is_put_back() {
+    let columns: String = (0..70).map(|n| format!(", c{n} INT")).collect();
+    let tables = format!(
+        "USE shop; CREATE TABLE team (id INT PRIMARY KEY, code INT UNIQUE, n INT);
+         CREATE TABLE player (id INT PRIMARY KEY, team INT, captain INT, story TEXT,
+             FOREIGN KEY (team) REFERENCES team (code) ON DELETE CASCADE ON UPDATE CASCADE,
+             FOREIGN KEY (captain) REFERENCES player (id) ON DELETE SET NULL);
+         CREATE TABLE wide (id INT PRIMARY KEY, at DATETIME(6) DEFAULT NOW(6) ON UPDATE NOW(6){columns})"
+    );
+    for flavor in flavors() {
+        let (mut pipeline, mut dice) = (following(flavor, &tables, "").await, Rng::with_seed(1));
+        let mut source = pipeline.source.connect().await;
+        source.query_drop("USE shop").await.unwrap();
+        // Each backlog is one group, and a later write would hide what an earlier one got wrong.
+        for _ in 0..10 {
+            pipeline.suite.kill(Program::Otter);
+            let statements = Vec::from_iter((0..STATEMENTS / 10).map(|_| any_statement(&mut dice)));
+            source.query_drop(statements.join(";")).await.unwrap();
+            pipeline.suite.start(Program::Otter).await;
+            pipeline.assert_converges().await;
+        }
+        pipeline.target.sql("DELETE FROM shop.wide").await;
+        pipeline.source.sql("UPDATE shop.wide SET c5 = -1").await;
+        pipeline.assert_converges().await;
+    }
+}
