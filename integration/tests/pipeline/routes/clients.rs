@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use integration::{CLUSTER, PATIENCE, Program, Router, Shards, connect, python_with_pymysql, run, sysbench};
+use integration::{CLUSTER, Flavor, PATIENCE, Program, Router, Shards, connect, python_with_pymysql, run, sysbench};
 use mysql_async::prelude::Queryable;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -25,16 +25,21 @@ pub async fn all_work(lab: &Shards) {
             .args(arguments);
         run(client, script.as_bytes(), PATIENCE).await
     };
-    let tls = if lab.servers[0].flavor().is_mariadb() { "--ssl" } else { "--ssl-mode=REQUIRED" };
+    let (tls, cipher) = match lab.servers[0].flavor() {
+        Flavor::Mariadb => ("--ssl", "Cipher in use"),
+        // The lab's client of that version has no TLS 1.2.
+        Flavor::Mysql57 => ("--ssl-mode=DISABLED", "Not in use"),
+        _ => ("--ssl-mode=REQUIRED", "Cipher in use"),
+    };
     let script = "USE app\nstatus\nSHOW TABLES; DESCRIBE post; SHOW DATABASES; EXPLAIN SELECT * FROM user WHERE uid = 2; SELECT MAX(id) FROM post;";
     let printed = mysql(&["--password=s3cret", tls], script).await.success();
     assert_mentions(
         &printed,
-        &["Cipher in use", "shop@127.0.0.1", "ticket", "decimal(6,2)", "app\ninformation_schema\n"],
+        &[cipher, "shop@127.0.0.1", "ticket", "decimal(6,2)", "\napp\n", "\ninformation_schema\n"],
     );
     assert!(!printed.contains("app_2"), "{printed}");
-    assert_mentions(&mysql(&["--password=wrong"], "").await.stderr, &["ERROR 1045"]);
-    assert_mentions(&mysql(&["--password=s3cret", "mysql"], "").await.stderr, &["ERROR 1049"]);
+    assert_mentions(&mysql(&["--password=wrong", tls], "").await.stderr, &["ERROR 1045"]);
+    assert_mentions(&mysql(&["--password=s3cret", tls, "mysql"], "").await.stderr, &["ERROR 1049"]);
 
     let mut python = Command::new(python_with_pymysql());
     python.args(["-c", include_str!("client.py"), &port.to_string(), "s3cret"]);

@@ -7,7 +7,7 @@ mod standbys;
 mod switches;
 
 use fastrand::Rng;
-use integration::{Flavor, Program, Router, Shards, connect};
+use integration::{Flavor, PATIENCE, Program, Router, Shards, connect, within};
 use mysql_async::{Conn, Error, Params, QueryResult, Row, Value, prelude::*};
 
 use crate::{flavors, sources::assert_mentions};
@@ -77,8 +77,10 @@ impl Twins {
             None => reply(connection.query_iter(sql).await, sql.contains("ORDER BY")).await,
         };
         let renamed = sql.replace("app.", "whole.").replace("`app`", "whole").replace("FROM app", "FROM whole");
-        let ((found, message), (expected, _)) =
-            tokio::join!(ask(&mut self.routed, sql), ask(&mut self.whole, &renamed));
+        let ((found, message), (expected, _)) = within(PATIENCE, &format!("both answer {sql:.200}"), async {
+            tokio::join!(ask(&mut self.routed, sql), ask(&mut self.whole, &renamed))
+        })
+        .await;
         let is_refused_on_this_version = match self.whole.server_version().0 {
             5 => message.contains("(small)` cannot be computed"),
             9 => message.contains("an AVG from several shards") && sql.ends_with("refused on 9"),
