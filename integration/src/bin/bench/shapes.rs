@@ -51,7 +51,7 @@ fn shapes(bench: Bench) -> [Shape; 9] {
         },
         shape(
             "unique keys",
-            &format!("{ID}, mail VARCHAR(60) UNIQUE, code BIGINT UNIQUE"),
+            &format!("{ID}, mail VARCHAR(60) UNIQUE, code BIGINT UNSIGNED UNIQUE"),
             "#, SHA2(UUID(), 224), UUID_SHORT()",
         ),
         Shape { has_children: true, ..smaller(3, shape("foreign keys", ID, "#")) },
