@@ -68,25 +68,36 @@ pub async fn backlog(bench: Bench) {
 }
 
 pub async fn first_copy(bench: Bench) {
-    let (mut pipeline, restored) = (pipeline(bench).await, bench.server(&[]).await);
-    let rows = Workload::Bulk.write(bench, &pipeline.source).await;
-    let peer = timed_without(&pipeline.target, dump_and_restore(&pipeline.source, &restored)).await;
-    let ours = timed_without(&restored, pipeline.start()).await;
-    assert_same_checksum(&pipeline, &restored, Workload::Bulk.tables()).await;
-    Comparison { workload: "one table", rows, ours, peer, goal: Some(2.0) }.print();
+    let fill = async |source: &Server| Workload::Bulk.write(bench, source).await;
+    race_first_copy(bench, "one table", Workload::Bulk.tables(), Some(2.0), fill).await;
 }
 
 pub async fn first_copy_of_tiny_tables(bench: Bench) {
-    let (mut pipeline, restored) = (pipeline(bench).await, bench.server(&[]).await);
     let (tables, rows_each) = (bench.scaled(TINY_TABLES), 10);
-    for n in 0..tables {
-        let create = format!("CREATE TABLE shop.tiny_{n} (id INT PRIMARY KEY, k INT, c VARCHAR(60), KEY (k))");
-        pipeline.source.sql(&format!("{create}; {}", inserts(&format!("shop.tiny_{n}"), rows_each, "n, n, n"))).await;
-    }
+    let fill = async |source: &Server| {
+        for n in 0..tables {
+            let create = format!("CREATE TABLE shop.tiny_{n} (id INT PRIMARY KEY, k INT, c VARCHAR(60), KEY (k))");
+            source.sql(&format!("{create}; {}", inserts(&format!("shop.tiny_{n}"), rows_each, "n, n, n"))).await;
+        }
+        tables * rows_each
+    };
+    race_first_copy(bench, "tiny tables", "shop.tiny_0", None, fill).await;
+}
+
+/// `fill` writes `table` and perhaps others, and returns the number of rows.
+pub async fn race_first_copy(
+    bench: Bench,
+    workload: &'static str,
+    table: &str,
+    goal: Option<f64>,
+    fill: impl AsyncFnOnce(&Server) -> usize,
+) {
+    let (mut pipeline, restored) = tokio::join!(pipeline(bench), bench.server(&[]));
+    let rows = fill(&pipeline.source).await;
     let peer = timed_without(&pipeline.target, dump_and_restore(&pipeline.source, &restored)).await;
     let ours = timed_without(&restored, pipeline.start()).await;
-    pipeline.assert_converges().await;
-    Comparison { workload: "tiny tables", rows: tables * rows_each, ours, peer, goal: None }.print();
+    assert_same_checksum(&pipeline, &restored, table).await;
+    Comparison { workload, rows, ours, peer, goal }.print();
 }
 
 /// Has the empty table of the bulk workload on its source.

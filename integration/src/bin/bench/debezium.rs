@@ -56,11 +56,15 @@ impl Debezium {
             debezium.count().is_some()
         })
         .await;
-        source
-            .sql(&(inserts("shop.warming", WARMING_ROWS, "NULL, SHA2(n, 512)") + "; INSERT INTO shop.warm VALUES (1)"))
-            .await;
-        debezium.time(1).await;
+        source.sql(&inserts("shop.warming", WARMING_ROWS, "NULL, SHA2(n, 512)")).await;
+        debezium.catch_up(source).await;
         debezium
+    }
+
+    /// Lets it read what is not to be timed: DDL, and the rows that warm it.
+    pub async fn catch_up(&mut self, source: &Server) {
+        source.sql("INSERT INTO shop.warm VALUES (1)").await;
+        self.time(1).await;
     }
 
     /// Lets it read this many more row changes.

@@ -26,12 +26,16 @@ enum Benchmark {
     Capture,
     /// A backlog to a durable target, beside the native replica
     Apply,
-    /// The same on tables of nine other shapes; CDC_SHAPES picks those whose names hold a word
-    Shapes,
     /// The first copy, beside mysqldump piped to mysql
     Copy,
     /// The same for many tiny tables
     CopyTiny,
+    /// Capture on tables of nine other shapes; CDC_SHAPES picks those whose names hold a word
+    CaptureShapes,
+    /// Apply on the same shapes
+    ApplyShapes,
+    /// The first copy of the same shapes
+    CopyShapes,
     /// A backlog from each back end to 1 and to 50 subscribers, by each protocol
     Subscribers,
     /// Capture and otter's link across a round trip of 200 ms
@@ -131,7 +135,9 @@ async fn run(bench: Bench, benchmarks: &[Benchmark]) {
             Benchmark::Decode => read::decode(bench).await,
             Benchmark::Capture => read::capture(bench).await,
             Benchmark::Apply => apply::backlog(bench).await,
-            Benchmark::Shapes => shapes::backlogs(bench).await,
+            Benchmark::CaptureShapes => shapes::capture(bench).await,
+            Benchmark::ApplyShapes => shapes::apply(bench).await,
+            Benchmark::CopyShapes => shapes::copy(bench).await,
             Benchmark::Copy => apply::first_copy(bench).await,
             Benchmark::CopyTiny => apply::first_copy_of_tiny_tables(bench).await,
             Benchmark::Subscribers => broker::subscribers(bench).await,

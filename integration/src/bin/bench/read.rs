@@ -17,7 +17,7 @@ pub async fn decode(bench: Bench) {
     let source = empty_source(bench).await;
     for workload in Workload::ALL {
         workload.create_tables(bench, &source).await;
-        let (file, rows) = write_own_binlog(bench, &source, workload).await;
+        let (file, rows) = write_own_binlog(&source, async |source| workload.write(bench, source).await).await;
         let path = source.data_folder().join(file).display().to_string();
         let dump = || Program::Erosa.command(&["dump", &path]);
         assert_prints_rows(dump(), rows).await;
@@ -31,23 +31,44 @@ pub async fn decode(bench: Bench) {
     }
 }
 
-/// Our time includes erosa's start and the broker's fsyncs.
 pub async fn capture(bench: Bench) {
-    let source = empty_source(bench).await;
-    let mut debezium = if bench.flavor.is_mariadb() { None } else { Some(Debezium::start(&source).await) };
+    let mut race = CaptureRace::start(bench).await;
     for workload in Workload::ALL {
-        workload.create_tables(bench, &source).await;
-        if let Some(debezium) = &mut debezium {
-            // It parses that DDL before it is timed.
-            source.sql("INSERT INTO shop.warm VALUES (1)").await;
-            debezium.time(1).await;
+        workload.create_tables(bench, &race.source).await;
+        let write = async |source: &Server| workload.write(bench, source).await;
+        race.run(workload.name(), workload.tables(), workload.goal(2.0, 3.5), write).await;
+    }
+}
+
+pub struct CaptureRace {
+    debezium: Option<Debezium>,
+    pub source: Server,
+}
+
+impl CaptureRace {
+    pub async fn start(bench: Bench) -> Self {
+        let source = empty_source(bench).await;
+        Self { debezium: if bench.flavor.is_mariadb() { None } else { Some(Debezium::start(&source).await) }, source }
+    }
+
+    /// `write` changes `tables`, and returns its number of row changes. Our time includes erosa's start and the broker's fsyncs.
+    pub async fn run(
+        &mut self,
+        workload: &'static str,
+        tables: &str,
+        goal: Option<f64>,
+        write: impl AsyncFnOnce(&Server) -> usize,
+    ) {
+        let Self { source, debezium } = self;
+        if let Some(debezium) = debezium {
+            debezium.catch_up(source).await;
         }
-        let mut suite = Suite::capturing(&source, "shop").await;
+        let mut suite = Suite::capturing(source, "shop").await;
         suite.kill(Program::Erosa);
-        let (file, rows) = write_own_binlog(bench, &source, workload).await;
+        let (file, rows) = write_own_binlog(source, write).await;
 
         let count = rows.to_string();
-        let tail = ["tail", TOPIC, "--from", "earliest", "--tables", workload.tables(), "--count", &count];
+        let tail = ["tail", TOPIC, "--from", "earliest", "--tables", tables, "--count", &count];
         let ours = timed(async {
             suite.start(Program::Erosa).await;
             quietly(suite.command(Program::Eromanga, &tail)).await;
@@ -58,12 +79,12 @@ pub async fn capture(bench: Bench) {
 
         let peer = best_time(|| {
             let mut mysqlbinlog = source.client("mysqlbinlog");
-            let plain_text = if bench.flavor.is_mariadb() { "--skip-ssl" } else { "--ssl-mode=DISABLED" };
+            let plain_text = if source.flavor().is_mariadb() { "--skip-ssl" } else { "--ssl-mode=DISABLED" };
             mysqlbinlog.args(DECODE_ROWS).args(["--read-from-remote-server", plain_text, &file]);
             mysqlbinlog
         });
-        Comparison { workload: workload.name(), rows, ours, peer: peer.await, goal: workload.goal(2.0, 3.5) }.print();
-        if let Some(debezium) = &mut debezium {
+        Comparison { workload, rows, ours, peer: peer.await, goal }.print();
+        if let Some(debezium) = debezium {
             Comparison { workload: " Debezium", rows, ours, peer: debezium.time(rows).await, goal: Some(2.0) }.print();
         }
     }
@@ -76,9 +97,9 @@ async fn empty_source(bench: Bench) -> Server {
 }
 
 /// Returns the file's name and its number of row changes.
-async fn write_own_binlog(bench: Bench, source: &Server, workload: Workload) -> (String, usize) {
+async fn write_own_binlog(source: &Server, write: impl AsyncFnOnce(&Server) -> usize) -> (String, usize) {
     let mut rows = 0;
-    let file = source.binlog_of(async { rows = workload.write(bench, source).await }).await;
+    let file = source.binlog_of(async { rows = write(source).await }).await;
     (file, rows)
 }
 

@@ -1,11 +1,14 @@
-//! Bulk and OLTP backlogs on tables of other shapes than sysbench's.
+//! Capture, apply and the first copy on tables of other shapes than sysbench's.
+
+use std::fmt::Display;
 
 use fastrand::Rng;
 use integration::{Server, inserts};
 
 use crate::{
     Bench,
-    apply::Race,
+    apply::{Race, race_first_copy},
+    read::CaptureRace,
     workload::{run_each, run_packed},
 };
 
@@ -66,28 +69,54 @@ fn shapes(bench: Bench) -> [Shape; 9] {
     ]
 }
 
-pub async fn backlogs(bench: Bench) {
-    let mut race = Race::start(bench).await;
+fn wanted_shapes(bench: Bench) -> impl Iterator<Item = Shape> {
     let wanted = std::env::var("CDC_SHAPES").unwrap_or_default();
-    for shape in shapes(bench).into_iter().filter(|shape| shape.name.contains(&wanted)) {
-        println!(" {}", shape.name);
+    shapes(bench)
+        .into_iter()
+        .filter(move |shape| shape.name.contains(&wanted))
+        .inspect(|shape| println!(" {}", shape.name))
+}
+
+pub async fn apply(bench: Bench) {
+    let mut race = Race::start(bench).await;
+    for shape in wanted_shapes(bench) {
         race.prepare(async |source| shape.create(source).await).await;
         race.run("bulk", &shape.table(0), Some(1.0), async |source| shape.fill(source).await).await;
         race.run("OLTP", &shape.table(0), Some(shape.goal), async |source| shape.change(source).await).await;
     }
 }
 
+pub async fn capture(bench: Bench) {
+    let mut race = CaptureRace::start(bench).await;
+    for shape in wanted_shapes(bench) {
+        shape.create(&race.source).await;
+        race.run("bulk", &shape.table("*"), None, async |source| shape.fill(source).await).await;
+        race.run("OLTP", &shape.table("*"), None, async |source| shape.change(source).await).await;
+    }
+}
+
+pub async fn copy(bench: Bench) {
+    for shape in wanted_shapes(bench) {
+        let fill = async |source: &Server| {
+            shape.create(source).await;
+            shape.fill(source).await
+        };
+        race_first_copy(bench, "first copy", &shape.table(0), None, fill).await;
+    }
+}
+
 impl Shape {
-    fn table(&self, number: usize) -> String {
-        format!("shop.`{} {number}`", self.name)
+    fn table(&self, ending: impl Display) -> String {
+        format!("shop.t_{}_{ending}", self.name.replace(' ', "_"))
     }
 
     async fn create(&self, source: &Server) {
         let create =
             |n| format!("CREATE TABLE {} (k INT NOT NULL, c CHAR(64) NOT NULL, {})", self.table(n), self.columns);
         let child = format!(
-            "CREATE TABLE shop.child (parent INT, line INT, c CHAR(64), PRIMARY KEY (parent, line),
+            "CREATE TABLE {} (parent INT, line INT, c CHAR(64), PRIMARY KEY (parent, line),
                  FOREIGN KEY (parent) REFERENCES {} (id) ON DELETE CASCADE)",
+            self.table("child"),
             self.table(0)
         );
         run_each(source, (0..self.tables).map(create).chain(self.has_children.then_some(child))).await;
@@ -98,7 +127,8 @@ impl Shape {
         let values = format!("0, SHA2(n, 256), {}", self.values.replace('#', "n"));
         let parents = (0..self.tables).map(|table| inserts(&self.table(table), self.rows, &values));
         let children = if self.has_children { 2 * self.rows } else { 0 };
-        let all = Vec::from_iter(parents.chain([inserts("shop.child", children, "n DIV 2, n % 2, SHA2(n, 256)")]));
+        let all =
+            Vec::from_iter(parents.chain([inserts(&self.table("child"), children, "n DIV 2, n % 2, SHA2(n, 256)")]));
         run_each(source, all.iter().flat_map(|inserts| inserts.split_terminator(';')).map(String::from)).await;
         self.tables * self.rows + children
     }
@@ -108,8 +138,11 @@ impl Shape {
         let transaction = |turn| {
             let table = self.table(dice.usize(..self.tables));
             let (row, values) = (self.finds_row, &self.values);
-            let children =
-                if self.has_children { "; INSERT INTO shop.child VALUES (#, 0, ''), (#, 1, '')" } else { "" };
+            let children = if self.has_children {
+                format!("; INSERT INTO {} VALUES (#, 0, ''), (#, 1, '')", self.table("child"))
+            } else {
+                String::new()
+            };
             let statements = [
                 format!("UPDATE {table} SET k = k + 1 WHERE {row}"),
                 format!("UPDATE {table} SET c = SHA2(-{turn}, 256) WHERE {row}"),
