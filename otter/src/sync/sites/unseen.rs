@@ -1,7 +1,9 @@
 //! The high site's changes that the low site may not have seen: for each row and table, the offset of the newest.
 //!
-//! Past a limit the rows go to sled, as sorted runs. Each run leaves a Bloom filter of 2 bytes a row in memory, so a
+//! Past a limit the rows go to temporary files, as sorted runs. Each run leaves a Bloom filter of 2 bytes a row in memory, so a
 //! row in no conflict costs no read. All of it can be rebuilt from the topic, so nothing here is durable.
+
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc};
 
 use cdc_change::TableName;
 use cdc_program::Result;
@@ -11,10 +13,11 @@ use crate::sync::overflow::no_room;
 
 /// Fills a hash table of 13 MB.
 pub const ROWS_IN_MEMORY_MAX: usize = 450_000;
-/// Sled spends memory on each value, and keeps up to 16,384 nodes of 16 values that it has read, whatever its cache's limit.
-const ROWS_PER_BLOCK: usize = 12;
+/// A lookup reads one block.
+const ROWS_PER_BLOCK: usize = 128;
 const ENTRY_BYTES: usize = 24;
-const CACHE_BYTES: u64 = 1 << 20;
+/// Runs share a file up to this size, and its room is free once they are all forgotten.
+const FILE_BYTES_MAX: u64 = 256 << 20;
 const FILTER_BITS_PER_ROW: usize = 16;
 
 /// A hash of a row's table and key, wide enough that no two rows share one.
@@ -65,7 +68,10 @@ impl TableEvents {
 }
 
 struct Run {
-    blocks: sled::Tree,
+    file: Arc<File>,
+    /// Its bytes there: each row's id and offset, in the order of the ids.
+    place: Range<u64>,
+    last_of_block: Vec<RowId>,
     filter: Vec<u64>,
     newest: u64,
 }
@@ -75,7 +81,6 @@ pub struct Unseen {
     rows_in_memory_max: usize,
     /// Oldest first.
     runs: Vec<Run>,
-    store: Option<sled::Db>,
     /// What the runs say of some rows.
     fetched: HashMap<RowId, Option<u64>>,
     /// A dropped database is a table without a name.
@@ -90,17 +95,7 @@ pub struct Unseen {
 impl Unseen {
     pub fn new(floor: u64, rows_in_memory_max: usize) -> Self {
         let (recent, fetched, tables) = Default::default();
-        Self {
-            recent,
-            rows_in_memory_max,
-            runs: Vec::new(),
-            store: None,
-            fetched,
-            tables,
-            floor,
-            changes_end: 0,
-            touches_end: 0,
-        }
+        Self { recent, rows_in_memory_max, runs: Vec::new(), fetched, tables, floor, changes_end: 0, touches_end: 0 }
     }
 
     /// A version of the row is travelling down.
@@ -166,11 +161,7 @@ impl Unseen {
         if self.end() <= floor {
             self.recent = HashMap::default();
         }
-        let Some(store) = &self.store else { return Ok(()) };
-        for run in self.runs.extract_if(.., |run| run.newest < floor) {
-            store.drop_tree(run.blocks.name()).map_err(no_room)?;
-        }
-        self.store.take_if(|_| self.runs.is_empty());
+        self.runs.retain(|run| run.newest >= floor);
         Ok(())
     }
 
@@ -187,19 +178,7 @@ impl Unseen {
         }
         let mut rows: Vec<_> = self.recent.iter().map(|(row, offset)| (*row, *offset)).collect();
         rows.sort_unstable();
-        let store = self.store.take().map_or_else(open_store, Ok).map_err(no_room)?;
-        let blocks = self.store.insert(store).open_tree(fastrand::u128(..).to_be_bytes()).map_err(no_room)?;
-        let mut filter = vec![0; (rows.len() * FILTER_BITS_PER_ROW).div_ceil(64)];
-        for block in rows.chunks(ROWS_PER_BLOCK) {
-            let mut entries = Vec::with_capacity(block.len() * ENTRY_BYTES);
-            for (row, offset) in block {
-                row.filter_places(filter.len()).into_iter().for_each(|(word, bits)| filter[word] |= bits);
-                entries.extend(row.bytes().into_iter().chain(offset.to_be_bytes()));
-            }
-            blocks.insert(block[block.len() - 1].0.bytes(), entries).map_err(no_room)?;
-        }
-        let newest = rows.iter().map(|(_, offset)| *offset).max().unwrap_or_default();
-        self.runs.push(Run { blocks, filter, newest });
+        self.runs.push(Run::write(&rows, self.runs.last()).map_err(no_room)?);
         self.recent.clear();
         self.fetched.clear();
         Ok(())
@@ -217,22 +196,35 @@ impl Unseen {
 }
 
 impl Run {
-    fn find(&self, row: RowId) -> sled::Result<Option<u64>> {
+    /// `rows` are sorted. The file has no name, so a killed otter leaves nothing behind.
+    fn write(rows: &[(RowId, u64)], previous: Option<&Self>) -> io::Result<Self> {
+        let (file, start) = match previous.filter(|run| run.place.end < FILE_BYTES_MAX) {
+            Some(run) => (run.file.clone(), run.place.end),
+            None => (Arc::new(tempfile::tempfile()?), 0),
+        };
+        let mut filter = vec![0; (rows.len() * FILTER_BITS_PER_ROW).div_ceil(64)];
+        let mut entries = Vec::with_capacity(rows.len() * ENTRY_BYTES);
+        for (row, offset) in rows {
+            row.filter_places(filter.len()).into_iter().for_each(|(word, bits)| filter[word] |= bits);
+            entries.extend(row.bytes().into_iter().chain(offset.to_be_bytes()));
+        }
+        file.write_all_at(&entries, start)?;
+        let last_of_block = rows.chunks(ROWS_PER_BLOCK).map(|block| block[block.len() - 1].0).collect();
+        let newest = rows.iter().map(|(_, offset)| *offset).max().unwrap_or_default();
+        Ok(Self { file, place: start..start + entries.len() as u64, last_of_block, filter, newest })
+    }
+
+    fn find(&self, row: RowId) -> io::Result<Option<u64>> {
         if row.filter_places(self.filter.len()).iter().any(|&(word, bits)| self.filter[word] & bits != bits) {
             return Ok(None);
         }
-        let key = row.bytes();
-        let Some((_, block)) = self.blocks.range(key..).next().transpose()? else { return Ok(None) };
-        let offset = block.chunks(ENTRY_BYTES).find_map(|entry| entry.strip_prefix(&key)?.first_chunk());
+        let (key, mut buffer) = (row.bytes(), [0; ROWS_PER_BLOCK * ENTRY_BYTES]);
+        let start = self.place.start + (self.last_of_block.partition_point(|last| *last < row) * buffer.len()) as u64;
+        let length = buffer.len().min(self.place.end.saturating_sub(start) as usize);
+        self.file.read_exact_at(&mut buffer[..length], start)?;
+        let offset = buffer[..length].chunks(ENTRY_BYTES).find_map(|entry| entry.strip_prefix(&key)?.first_chunk());
         Ok(offset.copied().map(u64::from_be_bytes))
     }
-}
-
-/// The folder is removed at once, so that a killed otter leaves nothing behind. Sled keeps its one file open, and makes
-/// others only for values far larger than ours.
-fn open_store() -> sled::Result<sled::Db> {
-    let folder = tempfile::tempdir()?;
-    sled::Config::new().path(folder.path()).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()
 }
 
 #[cfg(test)]
@@ -258,6 +250,6 @@ mod tests {
         }
         assert!(unseen.runs.len() > 3, "it has spilled");
         unseen.forget_before(40_000).unwrap();
-        assert!(unseen.store.is_none() && unseen.recent.is_empty());
+        assert!(unseen.runs.is_empty() && unseen.recent.is_empty());
     }
 }
