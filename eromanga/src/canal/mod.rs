@@ -7,7 +7,7 @@ mod packets;
 
 use std::{collections::VecDeque, io, sync::Arc, time::Duration};
 
-use cdc_change::TableName;
+use cdc_change::{TableName, hex};
 use cdc_format::TableTest;
 use cdc_program::{Fault, Result};
 use packets::*;
@@ -67,7 +67,7 @@ fn scramble(password: &[u8], seed: &[u8]) -> Vec<u8> {
     let sha1 = |bytes: &[u8]| digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes).as_ref().to_vec();
     let once = sha1(password);
     let mask = sha1(&[seed, &sha1(&once)].concat());
-    once.iter().zip(mask).flat_map(|(byte, mask)| format!("{:02x}", byte ^ mask).into_bytes()).collect()
+    hex(&Vec::from_iter(once.iter().zip(mask).map(|(byte, mask)| byte ^ mask))).into_bytes()
 }
 
 fn decode<M: Message + Default>(packet: &Packet) -> Result<M> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use cdc_change::{Cell, ColumnKind, Cursor, Damage, Op, RowChange, TableName, TableSchema};
+use cdc_change::{Cell, ColumnKind, Cursor, Damage, Op, RowChange, TableName, TableSchema, write_hex};
 use cdc_program::Fault;
 use foldhash::HashMap;
 
@@ -168,12 +168,6 @@ pub fn escape_key(out: &mut Vec<u8>, start: usize) {
             out.extend(is_special(&byte).then_some(b'\\').into_iter().chain([byte]));
         }
     }
-}
-
-pub fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
-    out.extend(
-        bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789abcdef"[usize::from(digit)]),
-    );
 }
 
 /// A column's value after the change; for a delete, before it.

@@ -143,7 +143,6 @@ impl<'a> Query<'a> {
 /// An XA_PREPARE event: the transaction's id as XA COMMIT spells it, and whether this is its commit too.
 pub fn read_xa_prepare(mut body: Bytes<'_>) -> Parsed<(String, bool)> {
     let (one_phase, format, global_length, branch_length) = (body.u8()?, body.u32()?, body.u32()?, body.u32()?);
-    let mut hex =
-        |length: u32| Ok(body.take(length as usize)?.iter().map(|byte| format!("{byte:02x}")).collect::<String>());
-    Ok((format!("X'{}',X'{}',{format}", hex(global_length)?, hex(branch_length)?), one_phase != 0))
+    let (global, branch) = (body.take(global_length as usize)?, body.take(branch_length as usize)?);
+    Ok((cdc_ddl::xa_id(global, branch, format.into()), one_phase != 0))
 }

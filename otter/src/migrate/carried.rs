@@ -5,7 +5,7 @@
 //! real one is, and the stand-in ignores the copy. After it the stand-in does the work, until the real one has been
 //! created anew. No crash can leave both at work, or neither.
 
-use cdc_change::{Charset, TableName};
+use cdc_change::{Charset, TableName, hex};
 use cdc_mysql::{Connection, quote, quote_table, quote_text};
 use cdc_program::{Fault, Result};
 use serde::{Deserialize, Serialize};
@@ -120,8 +120,7 @@ fn stand_in_name(table: &TableName, number: usize) -> String {
 
 pub fn stand_ins(own: &[Trigger], table: &TableName, new: &TableName) -> Vec<NewTrigger> {
     // These mean the same in any `sql_mode`.
-    let literal =
-        |text: &str| format!("_utf8mb4 x'{}'", text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>());
+    let literal = |text: &str| format!("_utf8mb4 x'{}'", hex(text.as_bytes()));
     let stand_in = |(number, trigger): (usize, &Trigger)| {
         let body = format!(
             "IF NOT EXISTS (SELECT 1 FROM information_schema.triggers WHERE event_object_schema = {} \

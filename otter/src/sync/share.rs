@@ -1,6 +1,6 @@
 //! A hop that takes only one shard's share of the rows.
 
-use cdc_change::{Cell, ColumnKind, Cursor, Ddl, DdlEffect, Rows, TableName};
+use cdc_change::{Cell, ColumnKind, Cursor, Ddl, DdlEffect, Rows, TableName, hex};
 use cdc_mysql::{Connection, quote};
 use cdc_program::{Fault, Result};
 use cdc_shard::{Place, ShardKey, Spread};
@@ -77,8 +77,8 @@ impl Share {
                 let (Cell::Value(bytes), ColumnKind::Text { charset: own }) = (cells[index], kind) else {
                     unreachable!("it is text")
                 };
-                let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-                let value = format!("CONVERT(_{} x'{hex}' USING {charset}) COLLATE {}", own.name(), quote(collation));
+                let value =
+                    format!("CONVERT(_{} x'{}' USING {charset}) COLLATE {}", own.name(), hex(bytes), quote(collation));
                 expressions.push(self.key.number_sql(kind, &value) + " n");
             }
             let answer = values(connection, format!("SELECT {}", expressions.join(", "))).await?;

@@ -1,7 +1,5 @@
 //! A row's key, spelt alike whichever of the two tables or the binlog it comes from, and conditions on it.
 
-use std::fmt::Write;
-
 use cdc_change::{Cell, Column, ColumnKind, number_from_cell};
 use cdc_mysql::{quote, quote_text};
 use serde::{Deserialize, Serialize};
@@ -119,8 +117,8 @@ impl KeyColumn {
             Text { charset } => {
                 let (name, collation) = (charset.name(), self.collation.as_deref().unwrap_or_default());
                 Some(match self.is_converted {
-                    true => format!("CONVERT(_utf8mb4 {} USING {name}) COLLATE {collation}", hex(bytes)),
-                    false => format!("_{name} {}", hex(bytes)),
+                    true => format!("CONVERT(_utf8mb4 {} USING {name}) COLLATE {collation}", hex_literal(bytes)),
+                    false => format!("_{name} {}", hex_literal(bytes)),
                 })
             }
             Enum { labels } => {
@@ -130,7 +128,7 @@ impl KeyColumn {
                 let bits = text.split_terminator(',').map(|label| Some(1_u64 << number(labels, label)?));
                 bits.sum::<Option<u64>>().map(|bits| bits.to_string())
             }
-            Binary { .. } | Geometry | Vector => Some(format!("_binary {}", hex(bytes))),
+            Binary { .. } | Geometry | Vector => Some(format!("_binary {}", hex_literal(bytes))),
             _ => Some(quote_text(&text)),
         };
         literal.unwrap_or_else(|| "NULL".to_owned())
@@ -144,7 +142,7 @@ impl KeyColumn {
         };
         let mut sql = format!("{} IN ({})", self.sql, list(&|bytes| self.literal(bytes)));
         if matches!(self.kind, ColumnKind::Text { .. }) {
-            sql = format!("{sql} AND {} IN ({})", self.read(), list(&hex));
+            sql = format!("{sql} AND {} IN ({})", self.read(), list(&hex_literal));
         }
         if parts.iter().any(|part| part.is_none()) { format!("({sql} OR {} IS NULL)", self.sql) } else { sql }
     }
@@ -174,15 +172,13 @@ impl KeyColumn {
         match text {
             Some(text) if scale(&self.kind).is_some() => text.into_owned(),
             Some(text) => quote_text(&text).replace(char::is_control, "\u{fffd}"),
-            None => hex(bytes),
+            None => hex_literal(bytes),
         }
     }
 }
 
-fn hex(bytes: &[u8]) -> String {
-    let mut literal = String::from("x'");
-    bytes.iter().for_each(|byte| write!(literal, "{byte:02x}").expect("a string takes any text"));
-    literal + "'"
+fn hex_literal(bytes: &[u8]) -> String {
+    format!("x'{}'", cdc_change::hex(bytes))
 }
 
 /// The columns of one table that hold the key.

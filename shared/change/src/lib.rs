@@ -7,6 +7,7 @@ mod batch;
 mod charset;
 mod ddl;
 mod entry;
+mod hex;
 mod json;
 mod name;
 mod row;
@@ -16,6 +17,7 @@ pub use batch::{BATCH_BYTES_MAX, Batch, BatchBuilder, BatchId, Cursor, HEADER_BY
 pub use charset::Charset;
 pub use ddl::{Ddl, DdlEffect, DdlSettings};
 pub use entry::{Entry, Op, Rows, SchemaCache, SnapshotId, SnapshotStep, Transaction};
+pub use hex::{hex, write_hex};
 pub use json::{JsonAction, JsonDocument, JsonEdit, ScalarType, TypedScalar};
 pub use name::{Pattern, Patterns, TableName};
 pub use row::{Cell, Row, RowChange, RowWriter, number_from_cell};

@@ -27,7 +27,7 @@ pub use defer::defer_indexes;
 pub use lexer::{Kind, Lexer, Token, outline};
 pub use parse::parse;
 pub use session::Session;
-pub use statement::{Ddl, Statement};
+pub use statement::{Ddl, Statement, xa_id};
 pub use table::{ForeignKey, Index, Table};
 
 /// The error is the reason why something could not be read or followed.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cdc_change::{DdlEffect, TableName};
+use cdc_change::{DdlEffect, TableName, hex};
 
 use crate::{Result, Table, session::Server, syntax::Body};
 
@@ -81,4 +81,9 @@ impl Ddl {
             |name: &String| old.column(name).is_some_and(|at| key == [at] || old.details[at].auto_increment);
         changes.columns.iter().any(|new| new.auto_increment && !new.replaces.as_ref().is_some_and(is_filled))
     }
+}
+
+/// The one spelling of an XA transaction's id, by which its commit is matched with its prepare.
+pub fn xa_id(global: &[u8], branch: &[u8], format: u64) -> String {
+    format!("X'{}',X'{}',{format}", hex(global), hex(branch))
 }

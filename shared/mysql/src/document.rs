@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cdc_change::{Damage, JsonAction, JsonDocument, JsonEdit, ScalarType, TypedScalar};
+use cdc_change::{Damage, JsonAction, JsonDocument, JsonEdit, ScalarType, TypedScalar, hex};
 use serde_json::value::RawValue;
 
 use crate::literal::{MALFORMED, double, write_string};
@@ -133,7 +133,7 @@ fn typed_scalar(sql: &mut Vec<u8>, TypedScalar { scalar_type, value, .. }: &Type
             sql.extend(format!(" AS DATETIME(6)) /*!80004 {} */", through_column_end("TIMESTAMP(6)")).bytes());
         }
         ScalarType::Opaque(code) => {
-            let hex: String = value.iter().map(|byte| format!("{byte:02x}")).collect();
+            let hex = hex(value);
             let through = |column: &str| format!("{THROUGH_COLUMN}x'{hex}'{}", through_column_end(column));
             let expression = match code {
                 // To a server without JSON_TABLE, such a literal is a BIT as it is.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use cdc_change::{Cell, ColumnKind, RowChange, TableSchema};
+use cdc_change::{Cell, ColumnKind, RowChange, TableSchema, write_hex};
 use cdc_config::{KeyPart, KeyTemplate, Spelling};
 use cdc_program::{Fault, Result};
 use regex::bytes::Regex;
@@ -11,7 +11,7 @@ use crate::{
     schema,
     sink::{
         Letter, Sink,
-        page::{PerTable, Rows, damaged, latest_cell, write_hex},
+        page::{PerTable, Rows, damaged, latest_cell},
     },
 };
 

@@ -1,10 +1,10 @@
 //! How a table's rows are written as documents, and the mapping that suits them.
 
-use cdc_change::{Cell, ColumnKind, Damage, Row, RowChange, TableSchema};
+use cdc_change::{Cell, ColumnKind, Damage, Row, RowChange, TableSchema, write_hex};
 use ring::digest;
 use serde_json::{Map, Value, json};
 
-use crate::sink::page::{Table, escape_key, latest_cell, write_hex};
+use crate::sink::page::{Table, escape_key, latest_cell};
 
 pub const TABLE_FIELD: &str = "_table";
 pub const OFFSET_FIELD: &str = "_offset";

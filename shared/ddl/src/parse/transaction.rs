@@ -1,7 +1,7 @@
 //! The statements that begin, end and divide transactions.
 
 use super::Parser;
-use crate::{Result, Statement, lexer::Kind, table::lower_case};
+use crate::{Result, Statement, lexer::Kind, table::lower_case, xa_id};
 
 impl Parser<'_> {
     pub(super) fn transaction(&mut self) -> Result<Option<Statement>> {
@@ -55,7 +55,6 @@ impl Parser<'_> {
             }
             true => self.number()?,
         };
-        let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-        Ok(format!("X'{}',X'{}',{format}", hex(global), hex(branch)))
+        Ok(xa_id(&global, &branch, format))
     }
 }
