@@ -121,7 +121,7 @@ fn stores(mapped: &MappedColumn, kind: &ColumnKind) -> bool {
 pub fn column_from_map(index: usize, mapped: &MappedColumn) -> Column {
     use ColumnKind as Kind;
     let charset = mapped.charset.unwrap_or(Charset::Unknown);
-    let label = |bytes: &Vec<u8>| charset.decode(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes)).into_owned();
+    let label = |bytes: &Vec<u8>| charset.decode_lossy(bytes).into_owned();
     let labels = || mapped.labels.iter().flatten().map(label).collect();
     let (kind, declared) = match mapped.storage {
         Storage::Integer { bytes } => {

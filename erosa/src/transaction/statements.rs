@@ -141,7 +141,7 @@ impl Assembler {
             return Err(Obstacle::Statement { tables: Vec::new(), why: NOT_AS_ROWS });
         }
         let charset = cdc_mysql::logged_session("", settings).charset;
-        let sql = charset.decode(&query.sql).unwrap_or_else(|| String::from_utf8_lossy(&query.sql));
+        let sql = charset.decode_lossy(&query.sql);
         Ok(self.history.check_reach(write, tables, &sql, name(query.database)?)?)
     }
 

@@ -21,7 +21,7 @@ pub struct Ddl {
 impl Ddl {
     /// The statement for people to read. A binary literal in it may be spoilt.
     pub fn text(&self) -> Cow<'_, str> {
-        self.charset.decode(&self.sql).unwrap_or_else(|| String::from_utf8_lossy(&self.sql))
+        self.charset.decode_lossy(&self.sql)
     }
 }
 

@@ -266,5 +266,5 @@ fn unquote(bytes: &[u8], dialect: &Dialect) -> Vec<u8> {
 }
 
 fn decode(bytes: &[u8], charset: Charset) -> String {
-    charset.decode(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes)).into_owned()
+    charset.decode_lossy(bytes).into_owned()
 }

@@ -68,6 +68,11 @@ impl Charset {
         }
     }
 
+    /// For text that people read, and for names. What [`Self::decode`] refuses is read as UTF-8, as far as that goes.
+    pub fn decode_lossy(self, bytes: &[u8]) -> Cow<'_, str> {
+        self.decode(bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes))
+    }
+
     /// Appends what [`Self::decode`] gives, mostly without a copy between. False if that is `None`.
     pub fn append_utf8(self, bytes: &[u8], out: &mut Vec<u8>) -> bool {
         match self.code_page() {
