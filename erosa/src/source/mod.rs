@@ -68,8 +68,7 @@ impl Source {
     }
 
     async fn binlog_status(&mut self) -> Result<Row> {
-        let is_renamed = !self.is_mariadb() && self.connection.server.version >= 80200;
-        let ask = self.connection.first(if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" });
+        let ask = self.connection.first(self.connection.server.show_binlog_status());
         // The stream waits for this answer, so its heartbeats cannot tell of a dead server meanwhile.
         let status = tokio::time::timeout(dump::SILENCE_MAX, ask).await;
         let status = status.map_err(|_| self.connection.fault(&dump::timed_out()))??;

@@ -108,9 +108,7 @@ pub async fn problems(source: &mut Source, capture: &Patterns) -> Result<Vec<Fau
 
 /// MariaDB asks for a further privilege to tell, which erosa does not insist on.
 async fn is_replica(source: &mut Source) -> bool {
-    let is_renamed = !source.is_mariadb() && source.connection.server.version >= 80022;
-    let status =
-        source.connection.first::<Row>(if is_renamed { "SHOW REPLICA STATUS" } else { "SHOW SLAVE STATUS" }).await;
+    let status = source.connection.first::<Row>(source.connection.server.show_replica_status()).await;
     matches!(status, Ok(Some(_)))
 }
 

@@ -46,7 +46,7 @@ pub async fn serve(config: &Config, name: &str, address: &str, standbys: &impl S
             if facts.server.mariadb && facts.server.version < 110000 { "5.5.5-" } else { "" },
             facts.version
         ),
-        prefers_sha2: !facts.server.mariadb && facts.server.version >= 80000,
+        prefers_sha2: facts.server.is_mysql_from(80000),
         tls,
         requires_tls: settings.router.require_tls,
         passwords,

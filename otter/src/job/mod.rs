@@ -16,7 +16,7 @@ pub use locks::{Locker, can_skip_locked, for_share, share_lock, unlock, within};
 pub use progress::Meter;
 pub use record::{Record, Request};
 pub use sweep::Sweep;
-pub use throttle::{Limits, Throttle, has_replicas, replica_statement};
+pub use throttle::{Limits, Throttle, has_replicas};
 pub use transfer::transfer;
 
 /// For tests: ends the process as `kill -9` would, if `OTTER_CRASH_AT` has this name.

@@ -32,14 +32,9 @@ pub struct Throttle {
     was_paused: bool,
 }
 
-/// MySQL 8.0.22 renamed the statements about replicas.
-pub fn replica_statement(connection: &Connection, new: &'static str, old: &'static str) -> &'static str {
-    if !connection.server.mariadb && connection.server.version >= 80022 { new } else { old }
-}
-
 /// Whether any replica has signed in. An account that may not ask must assume so.
 pub async fn has_replicas(connection: &mut Connection) -> bool {
-    let listed = connection.first::<Row>(replica_statement(connection, "SHOW REPLICAS", "SHOW SLAVE HOSTS")).await;
+    let listed = connection.first::<Row>(connection.server.replica_wording("SHOW REPLICAS", "SHOW SLAVE HOSTS")).await;
     !matches!(listed, Ok(None))
 }
 
@@ -79,8 +74,7 @@ async fn lag(url: &MysqlUrl, kept: &mut Option<Connection>) -> Result<Option<Dur
         Some(connection) => connection,
         None => Connection::open(url).await?,
     };
-    let channels: Vec<Row> =
-        connection.rows(replica_statement(&connection, "SHOW REPLICA STATUS", "SHOW SLAVE STATUS")).await?;
+    let channels: Vec<Row> = connection.rows(connection.server.show_replica_status()).await?;
     if channels.is_empty() {
         return Err(Fault::reconfigure(format!("{url} is not a replica"), "correct --replica"));
     }

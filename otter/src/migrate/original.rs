@@ -42,7 +42,7 @@ pub struct Size {
 
 /// As the server estimates it.
 pub async fn size(connection: &mut Connection, name: &TableName) -> Result<Size> {
-    if !connection.server.mariadb && connection.server.version >= 80003 {
+    if connection.server.is_mysql_from(80003) {
         connection.execute("SET information_schema_stats_expiry = 0").await?;
     }
     let sql = format!(
@@ -83,7 +83,7 @@ pub fn heirs(connection: &Connection, old: &Definition, spec: &Spec) -> Result<V
 pub async fn refuse_children(connection: &mut Connection, name: &TableName) -> Result<()> {
     let (database, table) = (quote_text(&name.database), quote_text(&name.table));
     // InnoDB's own list has the tables that the account may not see too.
-    let in_innodb = match !connection.server.mariadb && connection.server.version >= 80003 {
+    let in_innodb = match connection.server.is_mysql_from(80003) {
         true => format!(
             "SELECT id, for_name FROM information_schema.innodb_foreign WHERE ref_name = CONCAT({database}, '/', {table})"
         ),

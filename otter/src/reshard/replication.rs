@@ -8,8 +8,6 @@ use cdc_mysql::{Connection, quote_text};
 use cdc_program::{Fault, Result};
 use mysql_async::Row;
 
-use crate::job::replica_statement;
-
 /// By which one server replicates from another.
 #[derive(Clone)]
 pub struct Channel {
@@ -23,11 +21,7 @@ fn field(row: &Row, names: [&str; 2]) -> String {
 }
 
 async fn statuses(replica: &mut Connection) -> Result<Vec<Row>> {
-    let sql = if replica.server.mariadb {
-        "SHOW ALL SLAVES STATUS"
-    } else {
-        replica_statement(replica, "SHOW REPLICA STATUS", "SHOW SLAVE STATUS")
-    };
+    let sql = if replica.server.mariadb { "SHOW ALL SLAVES STATUS" } else { replica.server.show_replica_status() };
     replica.rows(sql).await
 }
 
@@ -46,7 +40,7 @@ pub async fn channel(replica: &mut Connection, source: &mut Connection) -> Resul
 
 impl Channel {
     fn statement(&self, replica: &Connection, verb: &str, detail: &str) -> String {
-        let (noun, name) = (replica_statement(replica, "REPLICA", "SLAVE"), quote_text(&self.name));
+        let (noun, name) = (replica.server.replica_wording("REPLICA", "SLAVE"), quote_text(&self.name));
         if replica.server.mariadb {
             format!("{verb} {noun} {name} {detail}")
         } else {
@@ -56,8 +50,7 @@ impl Channel {
 
     /// Returns once the replica has applied all that the source has committed.
     pub async fn catch_up(&self, replica: &mut Connection, source: &mut Connection, mut limit: Duration) -> Result<()> {
-        let is_renamed = !source.server.mariadb && source.server.version >= 80200;
-        let end: Row = source.one(if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await?;
+        let end: Row = source.one(source.server.show_binlog_status()).await?;
         // With parallel workers, a position moves only every `replica_checkpoint_period`, and a GTID set at once.
         if self.is_by_gtid {
             let executed = quote_text(&field(&end, ["Executed_Gtid_Set"; 2]));
@@ -71,8 +64,7 @@ impl Channel {
             limit = Duration::from_millis(1);
         }
         let (file, position) = (quote_text(&field(&end, ["File"; 2])), field(&end, ["Position"; 2]));
-        let is_renamed = !replica.server.mariadb && replica.server.version >= 80026;
-        let function = if is_renamed { "SOURCE_POS_WAIT" } else { "MASTER_POS_WAIT" };
+        let function = if replica.server.is_mysql_from(80026) { "SOURCE_POS_WAIT" } else { "MASTER_POS_WAIT" };
         // MariaDB takes whole seconds, and 0 for no limit.
         let seconds = if replica.server.mariadb { limit.as_secs_f64().ceil() } else { limit.as_secs_f64() };
         let waited: Option<i64> = replica

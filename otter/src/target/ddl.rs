@@ -82,7 +82,7 @@ impl DdlConnection {
         {
             assignments.push(format!("explicit_defaults_for_timestamp = {}", u8::from(explicit)));
         }
-        if !server.mariadb && server.version >= 80011 {
+        if server.is_mysql_from(80011) {
             let wanted = settings.default_collation_for_utf8mb4.unwrap_or(UTF8MB4_GENERAL_CI);
             let current =
                 "SELECT id FROM information_schema.collations WHERE collation_name = @@default_collation_for_utf8mb4";

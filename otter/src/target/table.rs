@@ -239,7 +239,7 @@ fn upsert_clause(
     is_simple: bool,
     server: &Server,
 ) -> Option<String> {
-    let has_alias = !server.mariadb && server.version >= 80019;
+    let has_alias = server.is_mysql_from(80019);
     let new = |column: &str| if has_alias { format!("`otter new`.{column}") } else { format!("VALUES({column})") };
     let key_columns = || key.iter().map(|&index| &columns[index]);
     if !key_columns().all(|column| column.is_written) {

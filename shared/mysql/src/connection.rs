@@ -2,48 +2,21 @@
 
 use std::{io, time::Duration};
 
-use cdc_change::{Charset, TableName};
+use cdc_change::TableName;
 use cdc_config::{MysqlUrl, TlsMode};
-use cdc_ddl::{Session, Table, spell_collations};
+use cdc_ddl::{Table, spell_collations};
 use cdc_program::{Fault, Result};
 use mysql_async::{
     Conn, OptsBuilder, SslOpts,
     prelude::{AsQuery, FromRow, Queryable},
 };
 
-use crate::{ErrorCode, fault_of, quote, quote_table};
+use crate::{ErrorCode, Server, fault_of, quote, quote_table};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
 /// Strict, but taking every value that a table can hold.
 const SQL_MODE: &str = "STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
-
-#[derive(Debug, Clone)]
-pub struct Server {
-    pub mariadb: bool,
-    /// Such as 80402.
-    pub version: u32,
-    pub lower_case_names: bool,
-    pub packet_bytes_max: usize,
-    /// Tells it from every other running server, under whatever name it is reached.
-    pub fingerprint: String,
-}
-
-impl Server {
-    /// How to read what SHOW CREATE TABLE prints for a table of `database`.
-    pub fn session<'a>(&self, database: &'a str) -> Session<'a> {
-        Session {
-            database,
-            sql_mode: 0,
-            charset: Charset::Utf8mb4,
-            server_charset: Charset::Unknown,
-            mariadb: self.mariadb,
-            server_version: self.version,
-            lower_case_names: self.lower_case_names,
-            explicit_defaults_for_timestamp: true,
-        }
-    }
-}
 
 pub struct Connection {
     pub url: MysqlUrl,
@@ -161,7 +134,7 @@ impl Connection {
             Ok(rows) => {
                 let create: Option<Vec<u8>> =
                     rows.into_iter().find(|row| row.len() == 2).and_then(|row| row.get_opt(1)?.ok());
-                let names_all = !self.server.mariadb && self.server.version >= 80000;
+                let names_all = self.server.is_mysql_from(80000);
                 Ok(create
                     .map(|create| if names_all { create } else { spell_collations(&create, &self.server.session("")) }))
             }

@@ -6,15 +6,17 @@ mod error;
 mod labels;
 mod literal;
 mod login;
+mod server;
 mod tls;
 
 use cdc_change::{Charset, DdlSettings, TableName};
 use cdc_ddl::Session;
-pub use connection::{Connection, Server, list_tables};
+pub use connection::{Connection, list_tables};
 pub use document::{write_edited, write_json};
 pub use error::{ErrorCode, fault_of, server_fault};
 pub use literal::{write_literal, write_string};
 pub use login::{Socket, Wire, server_error};
+pub use server::Server;
 
 /// How to read a statement that was logged with these settings.
 pub fn logged_session<'a>(database: &'a str, settings: &DdlSettings) -> Session<'a> {
