@@ -130,12 +130,12 @@ impl History {
         place: &Place,
     ) -> Result<Result<Reach, &'static str>> {
         let connection = &mut source.connection;
-        let grants: Vec<Vec<u8>> = connection.rows("SHOW GRANTS").await?;
+        let grants = connection.grants().await?;
         let sees_all = |grant: &str| {
             let (listed, _) = grant.split_once(" ON *.* TO ").unwrap_or_default();
             listed.contains("ALL PRIVILEGES") || PRIVILEGES.iter().all(|privilege| listed.contains(privilege))
         };
-        if !grants.iter().any(|grant| sees_all(&String::from_utf8_lossy(grant))) {
+        if !grants.iter().any(|grant| sees_all(grant)) {
             return Ok(Err("without SELECT, TRIGGER and SHOW VIEW on *.*, erosa cannot see where it leads"));
         }
         let mut code = Vec::new();

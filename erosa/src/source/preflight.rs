@@ -113,6 +113,6 @@ async fn is_replica(source: &mut Source) -> bool {
 }
 
 async fn may_read_anything(source: &mut Source) -> Result<bool> {
-    let grants: Vec<Vec<u8>> = source.connection.rows("SHOW GRANTS").await?;
-    Ok(grants.iter().any(|grant| grant.starts_with(b"GRANT SELECT") || grant.starts_with(b"GRANT ALL")))
+    let grants = source.connection.grants().await?;
+    Ok(grants.iter().any(|grant| grant.starts_with("GRANT SELECT") || grant.starts_with("GRANT ALL")))
 }

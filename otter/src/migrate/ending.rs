@@ -21,12 +21,12 @@ pub async fn is_outdated(connection: &mut Connection, table: &TableName, state: 
     }
     let names = Names::new(table, &state.spec);
     if state.spec.to.is_some() && !state.spec.is_audited() {
-        return Ok(!original::exists(connection, &names.moved).await?);
+        return Ok(!connection.has_table(&names.moved).await?);
     }
     let is_same =
-        original::exists(connection, table).await? && original::printed(connection, table).await?.0 == state.definition;
+        connection.has_table(table).await? && original::printed(connection, table).await?.0 == state.definition;
     let has_triggers = triggers::listed(connection, table).await?.iter().any(|(name, _)| triggers::is_otters(name));
-    Ok(!is_same && !has_triggers && !original::exists(connection, &names.old).await?)
+    Ok(!is_same && !has_triggers && !connection.has_table(&names.old).await?)
 }
 
 impl Migration<'_> {
@@ -111,7 +111,7 @@ impl Migration<'_> {
         self.tidy().await?;
         let (result, is_moved) = (self.names.result(&self.state.spec).clone(), self.state.spec.to.is_some());
         let old = if is_moved { table.clone() } else { self.names.old.clone() };
-        if original::exists(&mut self.pair.source, &old).await? && !is_forced {
+        if self.pair.source.has_table(&old).await? && !is_forced {
             self.refuse_loss(&old, &result).await?;
         }
         let (target, locker) = self.target();

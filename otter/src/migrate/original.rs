@@ -16,10 +16,6 @@ pub async fn read(connection: &mut Connection, name: &TableName) -> Result<Defin
     Definition::read(connection, name).await?.ok_or(missing)
 }
 
-pub async fn exists(connection: &mut Connection, name: &TableName) -> Result<bool> {
-    Ok(connection.create_table_sql(name).await?.is_some())
-}
-
 /// A table's definition without its next AUTO_INCREMENT value, and that value. It works under LOCK TABLES.
 pub async fn printed(connection: &mut Connection, name: &TableName) -> Result<(String, u64)> {
     let (_, create): (Vec<u8>, Vec<u8>) = connection.one(format!("SHOW CREATE TABLE {}", quote_table(name))).await?;
@@ -99,9 +95,9 @@ pub async fn refuse_children(connection: &mut Connection, name: &TableName) -> R
         "SELECT constraint_name, CONCAT(table_schema, '.', table_name) FROM information_schema.key_column_usage \
          WHERE referenced_table_schema = {database} AND referenced_table_name = {table}"
     );
-    let grants: Vec<Vec<u8>> = connection.rows("SHOW GRANTS").await?;
+    let grants = connection.grants().await?;
     let has_global = |privilege: &str| {
-        let global = |grant: &Vec<u8>| Some(String::from_utf8_lossy(grant).split_once(" ON *.* ")?.0.to_owned());
+        let global = |grant: &String| Some(grant.split_once(" ON *.* ")?.0.to_owned());
         grants.iter().filter_map(global).any(|list| list.contains(privilege) || list.contains("ALL PRIVILEGES"))
     };
     let sql = match (has_global("REFERENCES"), has_global("PROCESS")) {
@@ -126,8 +122,8 @@ pub async fn refuse_children(connection: &mut Connection, name: &TableName) -> R
 pub async fn refuse_site(connection: &mut Connection, name: &TableName) -> Result<()> {
     let (database, named) =
         (TableName::OTTER_DATABASE, quote_text(&serde_json::to_string(name).expect("it is plain data")));
-    if !exists(connection, &TableName::new(database, "marks")).await?
-        || !exists(connection, &TableName::new(database, "state")).await?
+    if !connection.has_table(&TableName::new(database, "marks")).await?
+        || !connection.has_table(&TableName::new(database, "state")).await?
     {
         return Ok(());
     }

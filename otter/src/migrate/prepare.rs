@@ -30,7 +30,7 @@ pub async fn begin(connection: &mut Connection, table: &TableName, spec: &Spec) 
     original::refuse_site(connection, table).await?;
     original::refuse_read_only(connection).await?;
     for name in [&names.old, &names.moved] {
-        if original::exists(connection, name).await? {
+        if connection.has_table(name).await? {
             let error = format!("{name} is left from a migration of which there is no record");
             return Err(Fault::stop(
                 error,
@@ -96,7 +96,7 @@ pub async fn may_adopt(pair: &mut Pair, names: &Names, spec: &Spec) -> Result<bo
         ));
     }
     original::refuse_read_only(pair.target()).await?;
-    let exists = original::exists(pair.target(), &names.new).await?;
+    let exists = pair.target().has_table(&names.new).await?;
     if exists && spec.mode == Mode::Chase {
         let error = format!("{} has a table {} already", pair.target().url, names.new);
         return Err(Fault::stop(error, "drop it, or choose another name with --to-table"));

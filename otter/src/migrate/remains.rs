@@ -3,15 +3,10 @@
 use std::time::Duration;
 
 use cdc_change::TableName;
-use cdc_mysql::{Connection, quote_table};
 use cdc_program::{Fault, Recovery, Result};
 use erosa::Watch;
 
-use super::{Halt, Outcome, feed::Feed, original, run::Migration, state::State};
-
-async fn has_rows(connection: &mut Connection, name: &TableName) -> Result<bool> {
-    Ok(connection.first::<u8>(format!("SELECT 1 FROM {} LIMIT 1", quote_table(name))).await?.is_some())
-}
+use super::{Halt, Outcome, feed::Feed, run::Migration, state::State};
 
 impl Migration<'_> {
     pub async fn refuse_loss(&mut self, old: &TableName, new: &TableName) -> Result<()> {
@@ -28,14 +23,14 @@ impl Migration<'_> {
     }
 
     async fn sign_of_loss(&mut self, old: &TableName, new: &TableName) -> Outcome<Option<String>> {
-        if !original::exists(self.pair.target(), new).await? {
+        if !self.pair.target().has_table(new).await? {
             return Ok(Some("the new table is gone".to_owned()));
         }
         if self.state.spec.to.is_none() {
             return Ok(None);
         }
         Self::require_unchanged(&mut self.pair.source, &self.names, self.state).await?;
-        if has_rows(&mut self.pair.source, old).await? && !has_rows(self.pair.target(), new).await? {
+        if self.pair.source.has_rows(old).await? && !self.pair.target().has_rows(new).await? {
             return Ok(Some("the new table is empty".to_owned()));
         }
         if old == new && self.record.load::<State>(self.pair.target()).await?.is_some() {

@@ -136,7 +136,7 @@ impl<'a> Migration<'a> {
     /// An ending for what the user is told.
     pub async fn note_on_replaced(&mut self) -> Result<String> {
         let name = replaced::name(&self.names.new);
-        let is_there = self.state.spec.is_audited() && original::exists(self.pair.target(), &name).await?;
+        let is_there = self.state.spec.is_audited() && self.pair.target().has_table(&name).await?;
         let note = "has the versions that repairs replaced after the job was safe; drop it once you have looked";
         Ok(if is_there { format!("; {name} {note}") } else { String::new() })
     }

@@ -24,7 +24,7 @@ fn refused(fault: Fault) -> Fault {
 
 pub async fn drop_table(connection: &mut Connection, name: &TableName) -> Result<()> {
     // A DROP that finds nothing is logged all the same.
-    if original::exists(connection, name).await? {
+    if connection.has_table(name).await? {
         connection.execute(format!("DROP TABLE {}", quote_table(name))).await?;
     }
     Ok(())

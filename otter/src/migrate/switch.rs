@@ -76,10 +76,10 @@ impl Migration<'_> {
         let has_happened = if self.state.is_instant {
             original::printed(source, &names.table).await?.0 != self.state.definition
         } else if self.state.spec.to.is_some() {
-            original::exists(source, &names.moved).await?
+            source.has_table(&names.moved).await?
                 && source.one(format!("SELECT COUNT(*) FROM {}", quote_table(&names.moved))).await?
         } else {
-            original::exists(source, &names.old).await? && !is_sentry(source, &names.old).await?
+            source.has_table(&names.old).await? && !is_sentry(source, &names.old).await?
         };
         self.enter(if has_happened { Step::Tidying } else { Step::Verifying }).await
     }

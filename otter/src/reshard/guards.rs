@@ -75,7 +75,7 @@ impl<'a> Guards<'a> {
     }
 
     async fn has_table(&mut self) -> Result<bool> {
-        Ok(self.connection.create_table_sql(&TABLE.parse().expect("it has a dot")).await?.is_some())
+        self.connection.has_table(&TABLE.parse().expect("it has a dot")).await
     }
 
     async fn create_tables(&mut self) -> Result<()> {

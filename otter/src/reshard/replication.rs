@@ -95,9 +95,7 @@ impl Channel {
 /// Without these a switch would fail halfway.
 pub async fn check_privileges(connection: &mut Connection) -> Result<()> {
     let (user, needed) = (connection.url.user.clone(), "SUPER, RELOAD, REPLICATION CLIENT");
-    let grants: Vec<Vec<u8>> = connection.rows("SHOW GRANTS").await?;
-    let grants: String =
-        grants.iter().map(|grant| String::from_utf8_lossy(grant)).filter(|grant| grant.contains(" ON *.* ")).collect();
+    let grants: String = connection.grants().await?.into_iter().filter(|grant| grant.contains(" ON *.* ")).collect();
     let has = |names: &[&str]| names.iter().all(|name| grants.contains(name));
     let is_enough = has(&["ALL PRIVILEGES"])
         || has(&["SUPER", "RELOAD"])

@@ -7,7 +7,7 @@ use cdc_change::{Pattern, TableName};
 use cdc_config::{Config, Hop};
 use cdc_ddl::Table;
 use cdc_link::BrokerClient;
-use cdc_mysql::{Connection, quote_table};
+use cdc_mysql::Connection;
 use cdc_program::{Fault, Recovery, Result};
 
 use super::{
@@ -33,8 +33,7 @@ pub fn exclusion<'a>(
 }
 
 pub async fn has_rows(connection: &mut Connection, name: &TableName) -> Result<bool> {
-    let exists = connection.create_table_sql(name).await?.is_some();
-    Ok(exists && connection.first::<u8>(format!("SELECT 1 FROM {} LIMIT 1", quote_table(name))).await?.is_some())
+    Ok(connection.has_table(name).await? && connection.has_rows(name).await?)
 }
 
 /// The links that have a claim on a table of this server, apart from those of reshards.

@@ -194,7 +194,7 @@ impl Session<'_> {
         // A table that no plan has listed yet may well exist at the source.
         let may_exist = if_not_exists && (self.state.link.snapshot.is_some() || self.state.link.needs_listing);
         let is_ours = is_live || self.state.link.ddl.is_some_and(|(offset, _)| offset == change.offset);
-        if !can_run || may_exist || (!is_ours && change.connection.0.create_table_sql(&target).await?.is_some()) {
+        if !can_run || may_exist || (!is_ours && change.connection.0.has_table(&target).await?) {
             self.replace(name);
             return Ok(());
         }

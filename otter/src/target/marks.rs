@@ -70,7 +70,7 @@ pub async fn ensure_tables(connection: &mut Connection, tables: &[(&str, &str)])
 }
 
 async fn has_state(connection: &mut Connection) -> Result<bool> {
-    Ok(connection.create_table_sql(&TableName::new(DATABASE, "state")).await?.is_some())
+    connection.has_table(&TableName::new(DATABASE, "state")).await
 }
 
 /// The entries of any link's state that hold `part`, each with its link.

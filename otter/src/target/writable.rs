@@ -19,10 +19,10 @@ const SURVEY_AGE_MAX: Duration = Duration::from_secs(1);
 
 /// Without the privilege a server lists no triggers, and gives no error.
 pub async fn may_see_triggers(connection: &mut Connection, name: &TableName) -> Result<bool> {
-    Ok(show_triggers_of(&connection.rows("SHOW GRANTS").await?, name))
+    Ok(show_triggers_of(&connection.grants().await?, name))
 }
 
-fn show_triggers_of(grants: &[Vec<u8>], name: &TableName) -> bool {
+fn show_triggers_of(grants: &[String], name: &TableName) -> bool {
     let covers = |grant: &String| {
         let (privileges, rest) = grant.split_once(" ON ")?;
         let object = rest.rsplit_once(" TO ")?.0;
@@ -31,7 +31,7 @@ fn show_triggers_of(grants: &[Vec<u8>], name: &TableName) -> bool {
             object == "*.*" || object == quote_table(name) || pattern.is_ok_and(|pattern| pattern.covers(name));
         Some(is_covered && (privileges.contains("TRIGGER") || privileges.contains("ALL PRIVILEGES")))
     };
-    grants.iter().any(|grant| covers(&String::from_utf8_lossy(grant).into_owned()) == Some(true))
+    grants.iter().any(|grant| covers(grant) == Some(true))
 }
 
 /// The end of a query for a table's triggers that do not test `@otter_apply`.
@@ -85,7 +85,7 @@ pub struct Screening {
 
 struct Survey {
     made: Instant,
-    grants: Vec<Vec<u8>>,
+    grants: Vec<String>,
     /// The tables that have such a trigger, in lower case.
     unaware: BTreeSet<String>,
 }
@@ -110,7 +110,7 @@ impl Screening {
                 quote_text(database)
             );
             let unaware = connection.rows::<String>(sql).await?.iter().map(|table| table.to_lowercase()).collect();
-            let survey = Survey { grants: connection.rows("SHOW GRANTS").await?, unaware, made: Instant::now() };
+            let survey = Survey { grants: connection.grants().await?, unaware, made: Instant::now() };
             self.by_database.insert(database.to_owned(), survey);
         }
         Ok(&self.by_database[database])

@@ -95,6 +95,21 @@ impl Connection {
         self.one("SELECT CONCAT(@@read_only) NOT IN ('0', 'OFF')").await
     }
 
+    /// The account's GRANT statements.
+    pub async fn grants(&mut self) -> Result<Vec<String>> {
+        Ok(self.rows::<Vec<u8>>("SHOW GRANTS").await?.into_iter().map(String::from_utf8_lossy_owned).collect())
+    }
+
+    /// The table must exist.
+    pub async fn has_rows(&mut self, name: &TableName) -> Result<bool> {
+        Ok(self.first::<u8>(format!("SELECT 1 FROM {} LIMIT 1", quote_table(name))).await?.is_some())
+    }
+
+    /// False for a view.
+    pub async fn has_table(&mut self, name: &TableName) -> Result<bool> {
+        Ok(self.create_table_sql(name).await?.is_some())
+    }
+
     /// Runs one statement or several, and returns how many rows the first one found.
     pub async fn execute(&mut self, sql: impl AsQuery) -> Result<u64> {
         let run = async {
@@ -155,7 +170,7 @@ impl Connection {
 
     pub async fn create_database_sql(&mut self, name: &str) -> Result<Option<String>> {
         let sql = self.show_create(format!("DATABASE {}", quote(name))).await?;
-        Ok(sql.map(|sql| String::from_utf8_lossy(&sql).into_owned()))
+        Ok(sql.map(String::from_utf8_lossy_owned))
     }
 
     pub async fn table(&mut self, name: &TableName) -> Result<Option<Table>> {

@@ -4,7 +4,7 @@
 //! the shards that already have the change, so that is how a client completes it.
 
 use cdc_change::{ColumnKind, TableName};
-use cdc_mysql::{Connection, quote_table};
+use cdc_mysql::Connection;
 
 use super::{
     Session,
@@ -236,8 +236,7 @@ impl Session {
         {
             let name = TableName::new(&seat.database, old);
             let has_rows = async |connection: &mut Connection| {
-                let sql = format!("SELECT 1 FROM {} LIMIT 1", quote_table(&name));
-                Ok(connection.create_table_sql(&name).await?.is_some() && connection.first::<u8>(sql).await?.is_some())
+                Ok(connection.has_table(&name).await? && connection.has_rows(&name).await?)
             };
             if seat.ask(has_rows).await? {
                 let reason = format!(
