@@ -167,7 +167,7 @@ impl Change {
 /// People paste whole statements.
 fn clauses(alter: &str, table: &TableName) -> Result<String> {
     let mut alter = alter.trim().trim_end_matches(|c: char| c == ';' || c.is_whitespace());
-    let words = words(alter);
+    let (words, has_several) = (words(alter), has_word(alter, ";"));
     let texts: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
     if texts.starts_with(&["alter", "table"]) {
         let (database, name) = (table.database.to_lowercase(), table.table.to_lowercase());
@@ -183,7 +183,7 @@ fn clauses(alter: &str, table: &TableName) -> Result<String> {
         };
         alter = alter[words[last].span.end..].trim_start();
     }
-    if alter.is_empty() || texts.contains(&";") {
+    if alter.is_empty() || has_several {
         return Err(Fault::reconfigure(
             "--alter must hold one statement's clauses",
             "join them with commas, as in `ADD a INT, DROP b`",
@@ -211,10 +211,10 @@ fn without_methods(alter: &str) -> String {
 fn assignment(set: &str) -> Result<(String, String)> {
     let (column, rest) = take_name(set, '=');
     let expression = rest.strip_prefix('=').unwrap_or_default().trim().trim_end_matches(';');
-    if column.is_empty() || expression.is_empty() || has_word(expression, |word| word == ";") {
+    if column.is_empty() || expression.is_empty() || has_word(expression, ";") {
         return Err(Fault::reconfigure(format!("`{set}` is not one assignment"), "write --set 'COLUMN=EXPRESSION'"));
     }
-    if has_word(expression, |word| word == "select") {
+    if has_word(expression, "select") {
         let error = format!("the expression for {} has a subquery, whose changes otter would not see", quote(&column));
         return Err(Fault::reconfigure(error, "use only the row's own columns"));
     }

@@ -1,53 +1,46 @@
-//! Just enough of SQL's tokens to find names in what the user typed. The server judges whether it is valid.
+//! The words of what the user typed, to find names in. The server judges whether it is valid.
 
 use std::ops::Range;
 
+use cdc_change::Charset;
+use cdc_ddl::{Kind, Lexer, Session, Token};
+
+/// Otter's own connections run the text. Which server they reach matters only for version comments.
+const SESSION: Session<'static> = Session {
+    database: "",
+    sql_mode: 0,
+    charset: Charset::Utf8mb4,
+    server_charset: Charset::Unknown,
+    mariadb: false,
+    server_version: 0,
+    lower_case_names: false,
+    explicit_defaults_for_timestamp: true,
+};
+
 pub struct Word {
-    /// In lower case, and without backticks. A string is `'`.
+    /// In lower case, and without backticks. A string is `'`, and so is anything that is not closed.
     pub text: String,
     pub span: Range<usize>,
 }
 
+/// Some server runs what a `/*!` comment holds, so that is read whatever its version, and its marks are symbols.
 pub fn words(sql: &str) -> Vec<Word> {
-    let is_in_name = |c: char| c.is_alphanumeric() || "_$".contains(c) || !c.is_ascii();
-    let (mut words, mut start) = (Vec::new(), 0);
-    while let Some(first) = sql[start..].chars().next() {
-        let rest = &sql[start..];
-        let through = |end: &str| rest.find(end).map_or(rest.len(), |at| at + end.len());
-        let (length, text) = match first {
-            '`' => {
-                let length = quoted_length(rest, first);
-                (length, Some(rest[1..length].strip_suffix('`').unwrap_or_default().replace("``", "`")))
-            }
-            '\'' | '"' => (quoted_length(rest, first), Some("'".to_owned())),
-            _ if first == '#' || rest.starts_with("-- ") => (through("\n"), None),
-            _ if rest.starts_with("/*") && !rest.starts_with("/*!") => (through("*/"), None),
-            _ if first.is_whitespace() => (first.len_utf8(), None),
-            _ => {
-                let length = rest.find(|c| !is_in_name(c)).unwrap_or(rest.len()).max(1);
-                (length, Some(rest[..length].to_owned()))
-            }
+    // It has the same length, so the tokens fit `sql`.
+    let uncommented = sql.replace("/*!", "/~!");
+    let word = |Token { kind, start, end }| {
+        let text = match kind {
+            Kind::Text | Kind::Unclosed => "'".to_owned(),
+            Kind::QuotedName => sql[start + 1..end - 1].replace("``", "`").to_lowercase(),
+            _ => sql[start..end].to_lowercase(),
         };
-        words.extend(text.map(|text| Word { text: text.to_lowercase(), span: start..start + length }));
-        start += length;
-    }
-    words
+        Word { text, span: start..end }
+    };
+    Lexer::new(uncommented.as_bytes(), &SESSION).tokens().map(word).collect()
 }
 
-fn quoted_length(text: &str, quote: char) -> usize {
-    let mut characters = text.char_indices().skip(1).peekable();
-    while let Some((at, character)) = characters.next() {
-        if character == '\\' && quote != '`' {
-            characters.next();
-        } else if character == quote && characters.next_if(|(_, next)| *next == quote).is_none() {
-            return at + 1;
-        }
-    }
-    text.len()
-}
-
-pub fn has_word(sql: &str, wanted: impl Fn(&str) -> bool) -> bool {
-    words(sql).iter().any(|word| wanted(&word.text))
+/// On either kind of server: MariaDB also runs what a `/*M!` comment holds.
+pub fn has_word(sql: &str, wanted: &str) -> bool {
+    [sql, &sql.replace("/*M!", "/*!")].into_iter().flat_map(words).any(|word| word.text == wanted)
 }
 
 #[cfg(test)]
@@ -59,5 +52,15 @@ mod tests {
         let texts: Vec<_> =
             words("LEFT(`a``B`, 'x\\'; ''y') /* ; */ # ;\n+é").into_iter().map(|word| word.text).collect();
         assert_eq!(texts, ["left", "(", "a`b", ",", "'", ")", "+", "é"]);
+    }
+
+    #[test]
+    fn a_version_comment_hides_nothing() {
+        for opening in ["/*!", "/*!40101", "/*!80023", "/*!99999", "/*!999999", "/*M!", "/*M!100500"] {
+            assert!(has_word(&format!("a {opening} ; */"), ";"), "{opening}");
+            assert!(has_word(&format!("({opening} SELECT 1 */)"), "select"), "{opening}");
+        }
+        assert!(has_word("a /*M! it's */ ; b", ";"));
+        assert!(!has_word("'/*! ; */' `/*M! ; */` /* /*! ; */", ";"));
     }
 }

@@ -1,15 +1,11 @@
 //! Servers before MySQL 8 print utf8mb4 without its default collation, and later ones have another default.
 
-use crate::{
-    Session,
-    lexer::{Kind, Lexer},
-};
+use crate::{Lexer, Session};
 
 /// What SHOW CREATE printed on such a server, with that collation wherever it is meant.
 pub fn spell_collations(create: &[u8], session: &Session) -> Vec<u8> {
-    let (mut lexer, mut spelt, mut copied_to) = (Lexer::new(create, session), Vec::new(), 0);
-    let tokens: Vec<_> =
-        std::iter::from_fn(|| Some(lexer.next_token()).filter(|token| token.kind != Kind::End)).collect();
+    let (mut spelt, mut copied_to) = (Vec::new(), 0);
+    let tokens: Vec<_> = Lexer::new(create, session).tokens().collect();
     let text = |index: usize| tokens.get(index).map_or(&[][..], |token| &create[token.start..token.end]);
     for index in 2..tokens.len() {
         // Inside an expression, the keyword is in lower case.

@@ -60,6 +60,11 @@ impl<'a> Lexer<'a> {
         Token { kind, start, end: self.at }
     }
 
+    /// All that are left, without the end.
+    pub fn tokens(mut self) -> impl Iterator<Item = Token> {
+        std::iter::from_fn(move || Some(self.next_token()).filter(|token| token.kind != Kind::End))
+    }
+
     /// The bytes between the quotes of a text or a quoted name, with escapes undone.
     pub fn unquote(&self, token: Token) -> Vec<u8> {
         let quote = self.sql[token.end - 1];
@@ -249,8 +254,7 @@ fn count(bytes: &[u8], wanted: impl Fn(u8) -> bool) -> usize {
 
 /// A statement's words and symbols in lower case, with spaces between them and without its comments and strings.
 pub fn outline(sql: &[u8], session: &Session) -> String {
-    let mut lexer = Lexer::new(sql, session);
-    let tokens = std::iter::from_fn(|| Some(lexer.next_token()).filter(|token| token.kind != Kind::End));
+    let tokens = Lexer::new(sql, session).tokens();
     let words: Vec<_> =
         tokens.filter(|token| token.kind != Kind::Text).map(|token| &sql[token.start..token.end]).collect();
     let text = words.join(&b' ');
