@@ -1,6 +1,7 @@
 //! A `--set` expression: what it reads and what it gives.
 
 use cdc_change::{Column, ColumnKind};
+use cdc_ddl::CLOCK_WORDS;
 use cdc_mysql::{Connection, quote, quote_table};
 use cdc_program::{Fault, Recovery, Result};
 
@@ -9,16 +10,6 @@ use crate::verify::Definition;
 
 const CALLED_BY_CHANCE: [&str; 9] =
     ["uuid", "uuid_short", "sys_guid", "rand", "random_bytes", "now", "sysdate", "curdate", "curtime"];
-const NAMED_BY_CHANCE: [&str; 8] = [
-    "current_date",
-    "current_time",
-    "current_timestamp",
-    "localtime",
-    "localtimestamp",
-    "utc_date",
-    "utc_time",
-    "utc_timestamp",
-];
 
 pub struct Expression {
     /// In brackets.
@@ -33,7 +24,7 @@ pub struct Expression {
 pub fn is_by_chance(sql: &str) -> bool {
     let words: Vec<_> = words(sql).into_iter().map(|word| word.text).collect();
     words.windows(2).any(|call| call[1] == "(" && CALLED_BY_CHANCE.contains(&&*call[0]))
-        || words.iter().any(|word| NAMED_BY_CHANCE.contains(&&**word))
+        || words.iter().any(|word| CLOCK_WORDS.contains(&&**word))
         || words.windows(3).any(|call| call == ["unix_timestamp", "(", ")"])
 }
 

@@ -4,6 +4,18 @@ use cdc_change::Charset;
 
 use crate::{Session, encoding, session::Mode};
 
+/// The words that read the server's clock. They need no parentheses, so they look like names.
+pub const CLOCK_WORDS: [&str; 8] = [
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
+    "utc_date",
+    "utc_time",
+    "utc_timestamp",
+];
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
     /// A keyword or a bare name.

@@ -24,9 +24,9 @@ mod values;
 pub use catalog::{Applied, Catalog};
 pub use collations::spell_collations;
 pub use defer::defer_indexes;
-pub use lexer::{Kind, Lexer, Token, outline};
+pub use lexer::{CLOCK_WORDS, Kind, Lexer, Token, outline};
 pub use parse::parse;
-pub use session::Session;
+pub use session::{Mode, Session};
 pub use statement::{Ddl, Statement, xa_id};
 pub use table::{ForeignKey, Index, Table};
 

@@ -20,14 +20,16 @@ pub struct Session<'a> {
     pub explicit_defaults_for_timestamp: bool,
 }
 
-/// The bits of `sql_mode` that change how DDL is read. These have the same place on MySQL and MariaDB.
+/// The bits of `sql_mode` that change how a statement is read. These have the same place on MySQL and MariaDB.
 #[derive(Clone, Copy)]
-pub(crate) enum Mode {
+pub enum Mode {
     RealAsFloat = 0,
+    PipesAsConcat = 1,
     AnsiQuotes = 2,
     Oracle = 9,
     MsSql = 10,
     MaxDb = 12,
+    NoAutoValueOnZero = 19,
     NoBackslashEscapes = 20,
 }
 
@@ -45,7 +47,7 @@ impl Session<'_> {
         Self { charset: Charset::Utf8mb4, sql_mode: self.sql_mode & !Mode::NoBackslashEscapes.bit(), ..*self }
     }
 
-    pub(crate) fn has(&self, mode: Mode) -> bool {
+    pub fn has(&self, mode: Mode) -> bool {
         self.sql_mode & mode.bit() != 0
     }
 

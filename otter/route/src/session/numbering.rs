@@ -11,12 +11,12 @@ use crate::{
     cluster::Table,
     failure::{Result, refuse},
     plan::{Insert, InsertRow},
-    sql::{Literal, Mode, Sql, has_mode},
+    sql::{Literal, Mode, Sql},
 };
 
 /// `None` if only the server can tell.
 pub fn is_numbered(sql: &Sql, row: &InsertRow) -> Option<bool> {
-    let is_zero_kept = has_mode(&sql.dialect, Mode::NoAutoValueOnZero);
+    let is_zero_kept = sql.dialect.has(Mode::NoAutoValueOnZero);
     match row.automatic.clone().map(|value| sql.literal(value)) {
         None | Some(Literal::Null) => Some(true),
         Some(Literal::Integer(number)) => Some(number == 0 && !is_zero_kept),

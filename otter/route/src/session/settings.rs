@@ -82,11 +82,7 @@ fn wide_results() -> Failure {
 }
 
 fn mode_bits(names: &str) -> u64 {
-    MODES
-        .iter()
-        .filter(|(name, _)| names.split(',').any(|other| other == *name))
-        .map(|(_, mode)| 1 << *mode as u8)
-        .sum()
+    MODES.iter().filter(|(name, _)| names.split(',').any(|other| other == *name)).map(|(_, mode)| mode.bit()).sum()
 }
 
 impl Settings {

@@ -11,7 +11,7 @@ use super::{Session, prepared::Bound};
 use crate::{
     failure::{Code, Failure, Result, refuse},
     protocol::{Done, Outcome, Row},
-    sql::{Mode, Sql, has_mode},
+    sql::{Mode, Sql},
 };
 
 const REWRITES_MAX: usize = 64;
@@ -59,10 +59,8 @@ impl Session {
         status.set(StatusFlags::SERVER_STATUS_AUTOCOMMIT, self.settings.autocommits);
         status.set(StatusFlags::SERVER_STATUS_IN_TRANS, self.is_in_transaction());
         status.set(StatusFlags::SERVER_MORE_RESULTS_EXISTS, has_more);
-        status.set(
-            StatusFlags::SERVER_STATUS_NO_BACKSLASH_ESCAPES,
-            has_mode(&self.settings.dialect, Mode::NoBackslashEscapes),
-        );
+        status
+            .set(StatusFlags::SERVER_STATUS_NO_BACKSLASH_ESCAPES, self.settings.dialect.has(Mode::NoBackslashEscapes));
         status
     }
 

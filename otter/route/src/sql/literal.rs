@@ -2,7 +2,7 @@
 
 use cdc_change::Charset;
 
-use super::{Dialect, Kind, Mode, Span, Sql, has_mode};
+use super::{Dialect, Kind, Mode, Span, Sql};
 
 #[derive(Debug, PartialEq)]
 pub enum Literal {
@@ -76,7 +76,7 @@ pub fn write_text(bytes: &[u8], dialect: &Dialect, sql: &mut Vec<u8>) {
             return write_hex(dialect.charset.name(), bytes, sql);
         }
     }
-    let escapes = !has_mode(dialect, Mode::NoBackslashEscapes);
+    let escapes = !dialect.has(Mode::NoBackslashEscapes);
     sql.push(b'\'');
     for &byte in bytes {
         if byte == b'\'' || byte == b'\\' && escapes {

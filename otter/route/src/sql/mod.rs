@@ -12,11 +12,12 @@ mod syntax;
 mod tokens;
 
 pub use average::{inexact_average, unrounded_average};
+pub use cdc_ddl::Mode;
 pub use literal::{Literal, floating_literal, is_real_date, text_literal, write_bytes, write_text};
 pub use outline::{Block, Query, Term};
 pub use rewrite::Edits;
 pub use syntax::{span_of, span_of_name};
-pub use tokens::{Dialect, Kind, Mode, Span, Sql, has_mode};
+pub use tokens::{Dialect, Kind, Span, Sql};
 
 /// Joins strings and bytes into the bytes of a statement, which need not be UTF-8.
 macro_rules! text {

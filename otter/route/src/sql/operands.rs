@@ -1,6 +1,7 @@
 //! What stands between the operators of an expression.
 
 use cdc_change::Charset;
+use cdc_ddl::CLOCK_WORDS;
 
 use super::{Kind, Span, Sql};
 
@@ -38,19 +39,6 @@ const CONNECTIVES: [&str; 30] = [
     "else",
 ];
 const UNITS: [&str; 9] = ["microsecond", "second", "minute", "hour", "day", "week", "month", "quarter", "year"];
-/// Words that have a value without parentheses.
-const BARE_FUNCTIONS: [&str; 10] = [
-    "current_date",
-    "current_time",
-    "current_timestamp",
-    "localtime",
-    "localtimestamp",
-    "utc_date",
-    "utc_time",
-    "utc_timestamp",
-    "current_user",
-    "default",
-];
 /// Their value depends on nothing but their arguments and the session.
 const STEADY_WORDS: [&str; 40] = [
     "null",
@@ -143,6 +131,11 @@ impl Sql<'_> {
             || self.is(at, "member") && self.is(at + 1, "of")
     }
 
+    /// A word that has a value without parentheses.
+    fn is_bare_function(&self, at: usize) -> bool {
+        self.is_any(at, &CLOCK_WORDS) || self.is_any(at, &["current_user", "default"])
+    }
+
     pub fn is_call(&self, at: usize) -> bool {
         let is_function = || self.is_any(at, &["left", "right"]) || self.is(at, "mod") && !self.follows_operand(at);
         self.is_name(at) && self.is(at + 1, "(") && (!self.is_connective(at) || is_function())
@@ -196,7 +189,7 @@ impl Sql<'_> {
             && !self.is(self.path_end(at), "(")
             && self.kind(at + 1) != Kind::Text
             && !self.is_connective(at)
-            && !self.is_any(at, &BARE_FUNCTIONS)
+            && !self.is_bare_function(at)
             && !self.is_any(at, &["case", "interval", "binary", "distinct"])
             && !self.follows(at, &[".", "as", "using", "collate", "is"])
             && !self.follows_operand(at)
@@ -206,7 +199,7 @@ impl Sql<'_> {
     /// The names of a span that is nothing but a column.
     pub fn column_path(&self, span: Span) -> Option<Span> {
         let span = self.bare(span);
-        let is_word = self.is_connective(span.start) || self.is_any(span.start, &BARE_FUNCTIONS);
+        let is_word = self.is_connective(span.start) || self.is_bare_function(span.start);
         (self.is_name(span.start) && !is_word && self.path_end(span.start) == span.end).then_some(span)
     }
 

@@ -10,7 +10,7 @@ use sqlparser::{
     tokenizer::{self, Location, Token, TokenWithSpan},
 };
 
-use super::{Kind, Mode, Span, Sql, has_mode};
+use super::{Kind, Mode, Span, Sql};
 
 /// These bound the depth of its trees, which are built and dropped by recursion.
 const TOKENS_MAX: usize = 100_000;
@@ -106,7 +106,7 @@ impl Sql<'_> {
             b"<" | b">" | b"<=" | b">=" | b"<>" | b"!=" | b"<=>" | b"member" => Token::Lt,
             b"+" => Token::Plus,
             b"-" => Token::Minus,
-            b"||" if has_mode(&self.dialect, Mode::PipesAsConcat) => Token::Div,
+            b"||" if self.dialect.has(Mode::PipesAsConcat) => Token::Div,
             b"*" | b"/" | b"%" | b"div" | b"mod" | b"^" | b"&" | b"|" | b"<<" | b">>" | b"escape" => Token::Div,
             // Whatever must hold for an OR to be true must for a XOR.
             b"||" | b"xor" => word("OR"),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cdc_change::Charset;
-use cdc_ddl::Lexer;
+use cdc_ddl::{Lexer, Mode};
 
 use crate::failure::{Result, refuse, unreadable};
 
@@ -15,20 +15,6 @@ pub type Span = Range<usize>;
 const DEPTH_MAX: usize = 200;
 const OPERATORS: [&[u8]; 12] = [b"<=", b"<=>", b">=", b"<>", b"!=", b"<<", b">>", b"||", b"&&", b":=", b"->", b"->>"];
 const PROGRAMS: [&str; 4] = ["trigger", "procedure", "function", "event"];
-
-/// Bits of `sql_mode`.
-#[derive(Clone, Copy)]
-pub enum Mode {
-    PipesAsConcat = 1,
-    AnsiQuotes = 2,
-    MsSql = 10,
-    NoAutoValueOnZero = 19,
-    NoBackslashEscapes = 20,
-}
-
-pub fn has_mode(dialect: &Dialect, mode: Mode) -> bool {
-    dialect.sql_mode >> mode as u8 & 1 == 1
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -243,7 +229,7 @@ impl<'a> Sql<'a> {
     /// Is the same for statements that differ only in their literals, spaces and comments.
     pub fn write_shape(&self, shape: &mut Vec<u8>) {
         shape.clear();
-        shape.extend([has_mode(&self.dialect, Mode::PipesAsConcat).into(), self.dialect.charset as u8]);
+        shape.extend([self.dialect.has(Mode::PipesAsConcat).into(), self.dialect.charset as u8]);
         let mut is_past_group = false;
         for (at, token) in self.tokens.iter().enumerate() {
             shape.push(token.kind as u8);
