@@ -3,14 +3,12 @@
 use cdc_change::{Column, ColumnKind, Patterns, TableName, TableSchema};
 use cdc_config::Cluster;
 use cdc_ddl::{ForeignKey, Table};
+use cdc_link::{CAPTURE_KEY, TABLE_KEY};
 use cdc_program::{Fault, Result};
 use cdc_shard::Shard;
 use serde_json::{Value, json};
 
 use crate::{broker::Broker, shard_maps, topic::Topic};
-
-const CAPTURE_KEY: &str = "capture";
-const TABLE_KEY: &str = "table/";
 
 /// A cluster's tables are as its first shard has them.
 pub fn tables(broker: &Broker, topic: &Topic, wanted: Option<&Patterns>) -> Result<Vec<TableSchema>> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use cdc_change::Patterns;
 use cdc_config::{Server, Start};
+use cdc_link::CAPTURE_KEY;
 use cdc_program::{Fault, Result};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,6 @@ use crate::{
 };
 
 pub const CHECKPOINT_KEY: &str = "checkpoint";
-pub const CAPTURE_KEY: &str = "capture";
 /// Of every key in the state.
 const VERSION: u32 = 1;
 /// DDL can come between reading the place and the definitions. It seldom comes again and again.

@@ -7,12 +7,12 @@ use std::{
 };
 
 use cdc_change::{BatchBuilder, Entry, Patterns, StateChange};
-use cdc_link::{BatchSender, BrokerClient, Frame, FromPublisher, Link, ToPublisher};
+use cdc_link::{BatchSender, BrokerClient, CAPTURE_KEY, Frame, FromPublisher, Link, ToPublisher};
 use cdc_monitor::Counter;
 use cdc_program::{Fault, Result};
 use tokio::time::Instant;
 
-use super::checkpoint::{self, CAPTURE_KEY, CHECKPOINT_KEY};
+use super::checkpoint::{self, CHECKPOINT_KEY};
 use crate::transaction::Resume;
 
 /// While this many batches await their fsync, the next one may as well grow.

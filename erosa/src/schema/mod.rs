@@ -22,6 +22,7 @@ pub use binding::{Captured, Unbound};
 use cdc_change::{DdlEffect, Patterns, StateChange, TableName};
 use cdc_config::ColumnPatterns;
 use cdc_ddl::{Catalog, Ddl, Table};
+use cdc_link::TABLE_KEY;
 pub use exposure::Exposure;
 use foldhash::HashMap;
 pub use reach::{CodeChange, Write};
@@ -30,7 +31,6 @@ use temporary::{OLDER_TEMPORARY_KEY, Owner, TEMPORARY_KEY};
 
 use crate::source::LaterDdl;
 
-const TABLE_KEY: &str = "table/";
 const DATABASE_KEY: &str = "database/";
 
 /// What to read, and how strictly.

@@ -56,7 +56,7 @@ impl FromStr for Cursor {
     }
 }
 
-/// A write to the publisher's state, which the broker keeps for it and does not look into. `None` deletes the key.
+/// A write to the publisher's state, which the broker keeps for it. `None` deletes the key.
 pub type StateChange = (String, Option<String>);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

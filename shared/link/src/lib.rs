@@ -18,3 +18,8 @@ pub use link::{BatchSender, COMPRESSION_HEADER, Frame, Link, PROTOCOL};
 pub use messages::*;
 pub use state::State;
 pub use tls::{cause, certificates, http_client, use_ring};
+
+/// In a topic's state: the patterns that erosa captures. The broker reads this to describe the topic's tables.
+pub const CAPTURE_KEY: &str = "capture";
+/// Begins the key of each table's definition there, which the broker reads too.
+pub const TABLE_KEY: &str = "table/";
