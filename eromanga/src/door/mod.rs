@@ -18,10 +18,7 @@ use tokio::{
 };
 use tokio_rustls::{
     TlsAcceptor,
-    rustls::{
-        ServerConfig,
-        pki_types::{PrivateKeyDer, pem::PemObject},
-    },
+    rustls::pki_types::{PrivateKeyDer, pem::PemObject},
 };
 
 use crate::{access::Access, broker::Broker, canal, cluster::Relay, http};
@@ -207,7 +204,5 @@ fn tls_acceptor(config: &cdc_config::Broker) -> Result<Option<TlsAcceptor>> {
     };
     let (chain, key) =
         (cdc_link::certificates(chain)?, PrivateKeyDer::from_pem_file(key).map_err(|error| unfit(&error))?);
-    let builder = ServerConfig::builder_with_provider(cdc_link::use_ring()).with_safe_default_protocol_versions();
-    let server = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-    Ok(Some(Arc::new(server.map_err(|error| unfit(&error))?).into()))
+    cdc_link::tls_acceptor(chain, key).map(Some).map_err(|error| unfit(&error))
 }

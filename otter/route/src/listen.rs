@@ -15,10 +15,7 @@ use tokio::{
 };
 use tokio_rustls::{
     TlsAcceptor,
-    rustls::{
-        ServerConfig,
-        pki_types::{PrivateKeyDer, pem::PemObject},
-    },
+    rustls::pki_types::{PrivateKeyDer, pem::PemObject},
 };
 
 use crate::{Router, session::Worker};
@@ -56,9 +53,7 @@ pub fn tls_acceptor(settings: &cdc_config::Router) -> Result<TlsAcceptor> {
             (vec![made.cert.into()], made.signing_key.into())
         }
     };
-    let config = ServerConfig::builder_with_provider(cdc_link::use_ring()).with_safe_default_protocol_versions();
-    let config = config.and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));
-    config.map(|config| Arc::new(config).into()).map_err(|error| unfit(&error))
+    cdc_link::tls_acceptor(chain, key).map_err(|error| unfit(&error))
 }
 
 /// A server may take an account only from its own machine, which the router must not undo.

@@ -17,7 +17,7 @@ pub use job::{JobStatus, Progress};
 pub use link::{BatchSender, COMPRESSION_HEADER, Frame, Link, PROTOCOL};
 pub use messages::*;
 pub use state::State;
-pub use tls::{cause, certificates, http_client, use_ring};
+pub use tls::{cause, certificates, http_client, tls_acceptor, use_ring};
 
 /// In a topic's state: the patterns that erosa captures. The broker reads this to describe the topic's tables.
 pub const CAPTURE_KEY: &str = "capture";

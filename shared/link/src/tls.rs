@@ -1,12 +1,16 @@
-//! HTTP clients and certificates, set up alike in every program.
+//! HTTP clients, listeners and certificates, set up alike in every program.
 
 use std::{path::Path, sync::Arc};
 
 use cdc_program::{Fault, Result};
 use reqwest::{Certificate, ClientBuilder, redirect};
-use tokio_rustls::rustls::{
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, pem::PemObject},
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        self, ServerConfig,
+        crypto::CryptoProvider,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
 };
 
 /// Call it before any use of TLS.
@@ -23,6 +27,15 @@ pub fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let read: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
     let read = read.map_err(|error| unfit(error.to_string()))?;
     if read.is_empty() { Err(unfit("it holds no certificate".to_owned())) } else { Ok(read) }
+}
+
+/// For a listener. It asks clients for no certificate.
+pub fn tls_acceptor(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<TlsAcceptor, rustls::Error> {
+    let builder = ServerConfig::builder_with_provider(use_ring()).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into())
 }
 
 /// It uses no proxy and follows no redirect, so rows and tokens go only where the user has said.
