@@ -3,7 +3,7 @@ use std::{path::PathBuf, process::ExitCode};
 use cdc_change::{Patterns, TableName};
 use cdc_config::{Config, ConfigOption, MysqlUrl, Start};
 use cdc_format::Format;
-use cdc_program::{Fault, Result, print, until_signal};
+use cdc_program::{Fault, Result, print_line, until_signal};
 use clap::{Parser, Subcommand};
 use erosa::{DumpOptions, Until};
 use futures_util::FutureExt;
@@ -122,7 +122,7 @@ fn main() -> ExitCode {
                     (true, _) => return Err(Fault::reconfigure("a cluster has no binlog", "leave out --to")),
                     (false, to) => erosa::skip(&config, &server, &to).await?,
                 };
-                print(format!("{gap}\n").as_bytes()).map(drop)
+                print_line(gap)
             }
             Command::Assume { server, table, create, isolated } => {
                 erosa::assume(&config.load()?, &server, &table, create, isolated).await

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use cdc_change::{Pattern, Patterns};
 use cdc_config::{BrokerUrl, ConfigOption, MysqlUrl, Start};
 use cdc_mysql::Connection;
-use cdc_program::{Fault, Result, print, print_findings};
+use cdc_program::{Fault, Result, print_findings, print_line};
 use draft::{Draft, SOURCE, SYNC};
 
 use crate::{binlog::Position, doctor, source::Source};
@@ -60,7 +60,7 @@ impl Init {
         // A file that is refused would stand in the way of the corrected command.
         let config = file.load().inspect_err(|_| written.iter().for_each(|path| drop(std::fs::remove_file(path))))?;
         let written = Vec::from_iter(written.iter().map(|path| path.display().to_string()));
-        print(format!("wrote {}\nit captures {}\n", written.join(", "), draft.tables).as_bytes())?;
+        print_line(format!("wrote {}\nit captures {}", written.join(", "), draft.tables))?;
 
         let problems = doctor::server_problems(SOURCE, config.source(SOURCE)?).await;
         print_findings(&[(format!("server `{SOURCE}`"), problems)], false).map_err(|fault| Fault {
@@ -71,7 +71,7 @@ impl Init {
             Some(_) => format!("start `eromanga serve`, `erosa run` and `otter run`, then `otter wait {SYNC}`"),
             None => format!("start `eromanga serve` and `erosa run`, then `eromanga tail {SOURCE}`"),
         };
-        print(format!("next: {next}\n").as_bytes()).map(drop)
+        print_line(format!("next: {next}"))
     }
 }
 
@@ -102,7 +102,7 @@ async fn checked_start(source: &mut Source, start: Start) -> Result<Start> {
             let given = Position { file, offset };
             let gap = source.gap_before(&given).await?;
             if gap != given {
-                print(format!("{given} is inside a transaction, so capture begins with it, at {gap}\n").as_bytes())?;
+                print_line(format!("{given} is inside a transaction, so capture begins with it, at {gap}"))?;
             }
             Ok(Start::Position { file: gap.file, offset: gap.offset })
         }

@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use cdc_change::{TableName, TableSchema};
 use cdc_config::{Config, Hop};
-use cdc_program::{Fault, Result, print};
+use cdc_program::{Fault, Result, print_line};
 use futures_util::{
     FutureExt,
     future::{LocalBoxFuture, try_join_all},
@@ -151,7 +151,7 @@ impl Check<'_> {
         let (tables, rows) = (counted(rows.len() as u64, "table"), counted(rows.values().sum(), "row"));
         let verb = if *differing == 1 { "differs" } else { "differ" };
         let text = format!("`{from}` and `{to}`: {rows} in {tables}, {differing} {verb}{notes}");
-        print((if self.as_json { json.to_string() } else { text } + "\n").as_bytes())?;
+        print_line(if self.as_json { json.to_string() } else { text })?;
 
         let mut problems: Vec<_> = faults.into_iter().map(|(name, fault)| fault.about(name)).collect();
         if *differing > 0 {

@@ -6,7 +6,7 @@ use cdc_change::{Patterns, TableName};
 use cdc_config::{Config, Hop, Role};
 use cdc_format::describe_row;
 use cdc_mysql::{Connection, quote_text};
-use cdc_program::{Fault, Result, print};
+use cdc_program::{Fault, Result, print, print_line};
 use jiff::Timestamp;
 use mysql_async::Row;
 use serde::Serialize;
@@ -257,7 +257,7 @@ async fn prune(connection: &mut Connection, hop: &Hop, age: Duration) -> Result<
     while connection.execute(format!("DELETE FROM {TABLE} WHERE {old} ORDER BY id LIMIT {PRUNE_ROWS}")).await?
         == PRUNE_ROWS
     {}
-    print(format!("pruned {total} at {}\n", hop.to).as_bytes()).map(drop)
+    print_line(format!("pruned {total} at {}", hop.to))
 }
 
 async fn print_restore(config: &Config, hops: &[Hop], id: &str) -> Result<()> {
@@ -277,5 +277,5 @@ async fn print_restore(config: &Config, hops: &[Hop], id: &str) -> Result<()> {
     let target = target.map_err(|fault| Fault::stop(fault.error, by_hand))?;
     let restore = restoring_sql(&target, versions.change().ok_or_else(unknown)?)
         .map_err(|damage| Fault::stop(damage.to_string(), by_hand))?;
-    print(format!("{};\nBEGIN;\n{restore}COMMIT;\n", Connection::settings()).as_bytes()).map(drop)
+    print_line(format!("{};\nBEGIN;\n{restore}COMMIT;", Connection::settings()))
 }

@@ -3,7 +3,7 @@
 use cdc_change::Patterns;
 use cdc_config::{Config, Hop};
 use cdc_link::{BrokerClient, State, SubscriptionStatus};
-use cdc_program::{Fault, Result, print};
+use cdc_program::{Fault, Result, print_line};
 use serde::Serialize;
 
 use crate::{subscription_name, sync::hops};
@@ -127,7 +127,7 @@ pub async fn status(config: &Config, syncs: &[String], as_json: bool) -> Result<
             _ => Summary::of_links(links),
         };
         let text = if as_json { serde_json::to_string(&summary).expect("it is plain data") } else { summary.text() };
-        print(format!("{text}\n").as_bytes())?;
+        print_line(text)?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What a migration tells the user: its plan, its status and its outcome.
 
 use cdc_mysql::{Connection, quote};
-use cdc_program::{Fault, Result, print};
+use cdc_program::{Fault, Result, print, print_line};
 
 use super::{
     fill, original,
@@ -84,7 +84,7 @@ pub async fn status(subject: &Subject, as_json: bool) -> Result<()> {
             lines.into_iter().flatten().collect::<Vec<_>>().join("\n  ")
         }
     };
-    print(format!("{text}\n").as_bytes()).map(drop)
+    print_line(text)
 }
 
 /// Tries the change on an empty table, which is kept out of the binlog if the account may do that.

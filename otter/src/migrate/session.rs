@@ -8,7 +8,7 @@ use std::time::Duration;
 use cdc_change::TableName;
 use cdc_config::MysqlUrl;
 use cdc_mysql::Connection;
-use cdc_program::{Fault, Recovery, Result, Retries, print};
+use cdc_program::{Fault, Recovery, Result, Retries, print_line};
 
 use super::{
     Halt, Outcome, ending, prepare,
@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
         let mut retries = Retries::default();
         loop {
             match self.attempt().await {
-                Ok(Some(news)) => return print(format!("{news}\n").as_bytes()).map(drop),
+                Ok(Some(news)) => return print_line(news),
                 Ok(None) => {}
                 Err(Halt::Doomed(fault)) => self.doom = Some(fault),
                 Err(Halt::Fault(fault)) if self.has_job => retries.after(fault).await?,

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use cdc_change::{TableName, TableSchema};
 use cdc_mysql::{Connection, quote_table};
-use cdc_program::{Fault, Recovery, Result, print};
+use cdc_program::{Fault, Recovery, Result, print_line};
 use cdc_shard::{Handover, Place, Shard, Spread};
 
 use super::{
@@ -126,7 +126,7 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
             let mut guards = Guards::open(subject, shard).await?;
             if keeps_guards { guards.follow_failover().await } else { guards.remove().await }?;
         }
-        return print(format!("`{name}` has no job to finish\n").as_bytes()).map(drop);
+        return print_line(format!("`{name}` has no job to finish"));
     };
     if job.phase != Phase::Switched {
         let fix = format!("complete it with `{}`, or run `otter reshard cancel {name}`", job.command(name));
@@ -154,11 +154,7 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
             super::list(&job.to)
         );
     }
-    print(
-        format!("`{name}` is finished: {} rows deleted from their old shards\n", cleaner.meter.progress.rows)
-            .as_bytes(),
-    )
-    .map(drop)
+    print_line(format!("`{name}` is finished: {} rows deleted from their old shards", cleaner.meter.progress.rows))
 }
 
 /// Each new shard must be up, take writes and hold its grant, and no delete may reach it by replication.
@@ -195,7 +191,7 @@ async fn check_owners(subject: Subject<'_>, job: &Job, all: &BTreeSet<Shard>) ->
 pub async fn cancel(subject: Subject<'_>) -> Result<()> {
     let name = subject.name;
     let Some(job) = subject.state(None).await?.job else {
-        return print(format!("`{name}` has no job\n").as_bytes()).map(drop);
+        return print_line(format!("`{name}` has no job"));
     };
     let too_late = |job: &Job| {
         let fix = format!("complete it with `{}`; to go back, reshard to the old list after that", job.command(name));
@@ -268,5 +264,5 @@ pub async fn cancel(subject: Subject<'_>) -> Result<()> {
         cleaner.claim.execute("DO 0").await?;
     }
     subject.end_job(job.id, job.previous.as_deref()).await?;
-    print(format!("the job of `{name}` is cancelled\n").as_bytes()).map(drop)
+    print_line(format!("the job of `{name}` is cancelled"))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cdc_link::{BrokerClient, JobStatus};
 use cdc_mysql::Connection;
-use cdc_program::{Fault, Result, Retries, print};
+use cdc_program::{Fault, Result, Retries, print_line};
 use cdc_shard::{ClusterRecord, Layout, Place, Shard, ShardMap};
 use serde::{Deserialize, Serialize};
 
@@ -266,7 +266,7 @@ pub async fn print_status(subject: Subject<'_>, as_json: bool) -> Result<()> {
     if as_json {
         let job = job.map(|job| serde_json::json!({"to": job.to, "state": job.phase, "running": is_running, "progress": job.progress, "fault": job.status(name).with_runner(is_running).fault}));
         let status = serde_json::json!({"cluster": name, "version": map.version, "shards": map.shards, "standbys": map.standbys, "job": job});
-        return print(format!("{status}\n").as_bytes()).map(drop);
+        return print_line(status);
     }
     let mut lines = vec![format!("{name}: version {}, shards {}", map.version, list(&map.shards))];
     lines.extend(map.standbys.iter().map(|(shard, standby)| format!("  {standby} is the standby of {shard}")));
@@ -278,5 +278,5 @@ pub async fn print_status(subject: Subject<'_>, as_json: bool) -> Result<()> {
             format!("  {change}: {advice}{progress}{}", fault.map(|fault| format!("\n  {fault}")).unwrap_or_default())
         }
     });
-    print((lines.join("\n") + "\n").as_bytes()).map(drop)
+    print_line(lines.join("\n"))
 }

@@ -10,7 +10,7 @@ use std::{io::ErrorKind, time::Duration};
 use cdc_config::Hop;
 use cdc_link::{BrokerClient, Report};
 use cdc_mysql::Connection;
-use cdc_program::{Fault, Result, print};
+use cdc_program::{Fault, Result, print_line};
 use cdc_shard::{Handover, Shard, ShardMap};
 use tokio::{
     net::TcpStream,
@@ -53,7 +53,7 @@ pub async fn promote(subject: Subject<'_>, shard: &Shard, is_off: bool) -> Resul
         ));
     }
     if !map.shards.contains(&shard) && map.version > 1 && subject.config.server(&shard.server).is_ok() {
-        return print(format!("`{name}` is on {}, without `{shard}`\n", list(&map.shards)).as_bytes()).map(drop);
+        return print_line(format!("`{name}` is on {}, without `{shard}`", list(&map.shards)));
     }
     if !map.shards.contains(&shard) {
         return Err(Fault::reconfigure(
@@ -113,11 +113,11 @@ pub async fn promote(subject: Subject<'_>, shard: &Shard, is_off: bool) -> Resul
     if subject.has_stream() && pairs.len() == new.shards.len() {
         tracing::warn!("no other shard can lead the cluster's stream over; stop erosa, and run `erosa skip {name}`");
     }
-    print(
-        format!("`{name}` is on {}; keep `{}` out of use until it is set up anew\n", list(&new.shards), shard.server)
-            .as_bytes(),
-    )
-    .map(drop)
+    print_line(format!(
+        "`{name}` is on {}; keep `{}` out of use until it is set up anew",
+        list(&new.shards),
+        shard.server
+    ))
 }
 
 /// Refuses a server that may still take writes. True if it is up, and read-only for every account.

@@ -10,7 +10,7 @@ use std::{
 
 use cdc_config::Config;
 use cdc_mysql::Connection;
-use cdc_program::{Fault, Recovery, Result, Retries, print};
+use cdc_program::{Fault, Recovery, Result, Retries, print, print_line};
 use cdc_shard::ShardMap;
 use futures_util::future::try_join_all;
 use tokio::{
@@ -57,7 +57,7 @@ pub async fn start(subject: Subject<'_>, order: &Order) -> Result<()> {
         previous => previous,
     };
     if to == map.shards {
-        return print(format!("`{name}` has these shards already\n").as_bytes()).map(drop);
+        return print_line(format!("`{name}` has these shards already"));
     }
     let to = if order.double { doubled(name, &map)? } else { to };
     previous.iter().try_for_each(|previous| subject.check_rule(previous))?;
@@ -130,11 +130,7 @@ pub async fn order_switch(subject: Subject<'_>, manner: &Manner) -> Result<()> {
 
 fn say_switched(subject: Subject<'_>, job: &Job) -> Result<()> {
     let (name, shards) = (subject.name, list(&job.to));
-    print(
-        format!("`{name}` is on {shards}; once every client has the new map, run `otter reshard finish {name}`\n")
-            .as_bytes(),
-    )
-    .map(drop)
+    print_line(format!("`{name}` is on {shards}; once every client has the new map, run `otter reshard finish {name}`"))
 }
 
 /// Goes on through faults that time can mend. `holds` replaces what the job was started with.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use cdc_config::Config;
-use cdc_program::{Fault, Result, print};
+use cdc_program::{Fault, Result, print_line};
 use cdc_shard::{Shard, ShardMap};
 
 use super::{Subject, carriers::Carrier, job::State, list};
@@ -41,10 +41,7 @@ pub async fn seed(subject: Subject<'_>, standbys: &[Shard]) -> Result<()> {
         Err(fault) = running => return Err(fault),
         caught_up = wait_for_hops(config, &hops, SEED_WITHIN) => caught_up?,
     }
-    print(
-        format!("the standbys of `{name}` have caught up; keep `otter run` running, which keeps them so\n").as_bytes(),
-    )
-    .map(drop)
+    print_line(format!("the standbys of `{name}` have caught up; keep `otter run` running, which keeps them so"))
 }
 
 /// `otter check CLUSTER`: compares each shard with its standby, however that is kept.

@@ -79,6 +79,11 @@ pub fn print(bytes: &[u8]) -> Result<bool> {
     }
 }
 
+/// For a command that goes on, or ends, whether or not anyone reads.
+pub fn print_line(line: impl std::fmt::Display) -> Result<()> {
+    print(format!("{line}\n").as_bytes()).map(drop)
+}
+
 /// Prints what a `doctor` found about each of its subjects, and fails if it found anything.
 pub fn print_findings(findings: &[(String, Vec<Fault>)], as_json: bool) -> Result<()> {
     for (subject, problems) in findings {
