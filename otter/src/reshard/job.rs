@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cdc_link::{BrokerClient, JobStatus};
 use cdc_mysql::Connection;
-use cdc_program::{Fault, Result, Retries, print_line};
+use cdc_program::{Fault, Result, Retries};
 use cdc_shard::{ClusterRecord, Layout, Place, Shard, ShardMap};
 use serde::{Deserialize, Serialize};
 
@@ -138,7 +138,7 @@ impl Job {
     }
 
     /// It is stored with the job, so that the broker can show a job that it does not understand.
-    fn status(&self, cluster: &str) -> JobStatus {
+    pub fn status(&self, cluster: &str) -> JobStatus {
         let advice = match self.phase {
             Phase::Preparing => "adding guards".to_owned(),
             Phase::Copying => "copying".to_owned(),
@@ -255,28 +255,4 @@ impl Subject<'_> {
 
 pub fn cancelled() -> Fault {
     Fault::stop("the job was cancelled", "see `otter reshard status`")
-}
-
-pub async fn print_status(subject: Subject<'_>, as_json: bool) -> Result<()> {
-    let (State { map, job, .. }, name) = (subject.state(None).await?, subject.name);
-    let is_running = match &job {
-        Some(job) => subject.is_claimed(job).await.unwrap_or(false),
-        None => false,
-    };
-    if as_json {
-        let job = job.map(|job| serde_json::json!({"to": job.to, "state": job.phase, "running": is_running, "progress": job.progress, "fault": job.status(name).with_runner(is_running).fault}));
-        let status = serde_json::json!({"cluster": name, "version": map.version, "shards": map.shards, "standbys": map.standbys, "job": job});
-        return print_line(status);
-    }
-    let mut lines = vec![format!("{name}: version {}, shards {}", map.version, list(&map.shards))];
-    lines.extend(map.standbys.iter().map(|(shard, standby)| format!("  {standby} is the standby of {shard}")));
-    lines.push(match job {
-        None => "  no job".to_owned(),
-        Some(job) => {
-            let JobStatus { change, advice, progress, fault, .. } = job.status(name).with_runner(is_running);
-            let progress = progress.map(|progress| format!(" {progress}")).unwrap_or_default();
-            format!("  {change}: {advice}{progress}{}", fault.map(|fault| format!("\n  {fault}")).unwrap_or_default())
-        }
-    });
-    print_line(lines.join("\n"))
 }

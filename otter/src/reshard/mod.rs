@@ -21,8 +21,10 @@ mod numbering;
 mod promote;
 mod replication;
 mod run;
+mod runner;
 mod schema;
 mod standbys;
+mod status;
 mod survey;
 mod switch;
 
@@ -176,7 +178,7 @@ impl Command {
         let work = async {
             match &self {
                 Self::Run(order) => run::start(subject(&order.cluster)?, order).await,
-                Self::Status { cluster, json } => job::print_status(subject(cluster)?, *json).await,
+                Self::Status { cluster, json } => status::print_status(subject(cluster)?, *json).await,
                 Self::Switch { cluster, manner } => run::order_switch(subject(cluster)?, manner).await,
                 Self::Cancel { cluster } => ending::cancel(subject(cluster)?).await,
                 Self::Finish { cluster, keep_guards, limits } => {
