@@ -20,7 +20,7 @@ use crate::{
 };
 
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
-const MEASURE_ROOM_EVERY: Duration = Duration::from_secs(60);
+const MEASURE_ROOM_EVERY: Duration = Duration::from_mins(1);
 const ROOM_KEY: &str = "room/1";
 const SPARE_BYTES: u64 = 8 << 30;
 const RETRY_AT_LIMIT: Duration = Duration::from_millis(20);

@@ -32,7 +32,7 @@ use crate::{
 
 const SIGN_IN_WITHIN: Duration = Duration::from_secs(10);
 /// As Canal's server has it. It also bounds a wait for events.
-const IDLE_MAX: Duration = Duration::from_secs(3600);
+const IDLE_MAX: Duration = Duration::from_hours(1);
 const BATCHES_OUT_MAX: usize = 10_000;
 const FETCH_DEFAULT: u64 = 1000;
 const NO_BATCH: i64 = -1;
@@ -160,14 +160,14 @@ impl Session {
                         let fix = format!("name a topic, or run `eromanga subscription create {name} --topic TOPIC`");
                         Fault::reconfigure(format!("the broker has no topic `{}`", destination.escape_debug()), fix)
                     })?;
-                self.grant.may_subscribe(&topic.name).then_some(()).ok_or_else(denied)?;
+                self.grant.may_subscribe(&topic.name).ok_or_else(denied)?;
                 self.broker
                     .subscribe(&name, Definition::plain(&topic.name), Place::Earliest, self.grant.name.clone())
                     .await?
                     .0
             }
         };
-        self.grant.may_use(&subscription.stored()).then_some(()).ok_or_else(denied)?;
+        self.grant.may_use(&subscription.stored()).ok_or_else(denied)?;
         subscription.require_streamable()?;
         if !filter.trim().is_empty() {
             subscription.set_canal_filter(filter).await?;

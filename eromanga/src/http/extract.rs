@@ -14,7 +14,7 @@ use super::{Answer, Refusal};
 const BODY_BYTES_MAX: usize = 1 << 20;
 /// A client that is still sending would miss the answer, so this much of a large body is read and dropped.
 const DISCARDED_BYTES_MAX: usize = 32 << 20;
-const WAIT_MAX: Duration = Duration::from_secs(300);
+const WAIT_MAX: Duration = Duration::from_mins(5);
 const BODY_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Path<T>(pub T);

@@ -33,9 +33,7 @@ pub async fn admit(broker: Shared, mut request: Request, next: Next) -> Answer<R
 
 pub fn require(is_allowed: bool, what: impl std::fmt::Display) -> Answer<()> {
     let fix = "use a token that has the role, or add it under [broker.tokens]";
-    is_allowed
-        .then_some(())
-        .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, format!("this token may not {what}"), fix))
+    is_allowed.ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, format!("this token may not {what}"), fix))
 }
 
 pub fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

@@ -42,7 +42,7 @@ use crate::{
 
 const HEAD_BYTES_MAX: usize = 64 << 10;
 /// For a request's head, and so also for a connection that is idle between requests.
-const HEAD_WITHIN: Duration = Duration::from_secs(60);
+const HEAD_WITHIN: Duration = Duration::from_mins(1);
 const OPENAPI: &str = include_str!("../../openapi.json");
 
 type Shared = axum::extract::State<Arc<Broker>>;

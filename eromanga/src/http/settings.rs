@@ -20,7 +20,7 @@ use crate::{
     topic::Topic,
 };
 
-const ACK_TIMEOUT: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(3600));
+const ACK_TIMEOUT: (Duration, Duration) = (Duration::from_millis(10), Duration::from_hours(1));
 const PATTERNS_MAX: usize = 10_000;
 
 #[derive(Deserialize)]

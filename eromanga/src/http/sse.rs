@@ -27,7 +27,7 @@ const OPENING: &[u8] = b"retry: 200\n\n";
 const KEEP_ALIVE: &[u8] = b":\n\n";
 pub const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-const UNACKNOWLEDGED_FOR_MAX: Duration = Duration::from_secs(300);
+const UNACKNOWLEDGED_FOR_MAX: Duration = Duration::from_mins(5);
 
 pub fn is_asked_for(headers: &HeaderMap) -> bool {
     text(headers, "accept").is_some_and(|types| types.contains(MEDIA_TYPE))

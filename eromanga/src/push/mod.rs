@@ -25,7 +25,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(10))
     .with_jitter()
     .without_max_times();
-const IDLE_WAIT: Duration = Duration::from_secs(3600);
+const IDLE_WAIT: Duration = Duration::from_hours(1);
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 /// Where pages go.

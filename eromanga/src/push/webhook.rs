@@ -19,7 +19,7 @@ use crate::{
 
 const OPENING: &[u8] = b"{\"events\":[";
 const SECRET_PREFIX: &str = "whsec_";
-const RETRY_AFTER_MAX: Duration = Duration::from_secs(60);
+const RETRY_AFTER_MAX: Duration = Duration::from_mins(1);
 /// An answer is read so that its connection can be used again, unless it is longer than this.
 const ANSWER_BYTES_MAX: usize = 64 << 10;
 

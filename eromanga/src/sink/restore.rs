@@ -82,7 +82,7 @@ pub async fn restore(
 
 pub async fn store(sink: &Sink, old: Option<Saved>, new: &Saved) -> Result<()> {
     let is_stored = sink.broker.roster.records.swap(sink.record_key(), old, Some(new)).await?;
-    is_stored.then_some(()).ok_or_else(|| Fault::retry("its record has changed meanwhile", "none; it reads that again"))
+    is_stored.ok_or_else(|| Fault::retry("its record has changed meanwhile", "none; it reads that again"))
 }
 
 /// Of the columns that erosa keeps from the sink's topic.

@@ -24,7 +24,7 @@ use crate::{backend::Durability, log::Reader, schema};
 const SAVE_EVERY: Duration = Duration::from_millis(200);
 /// How long a page grows while the topic has more, if its linger is shorter.
 const SCAN_MAX: Duration = Duration::from_millis(200);
-const IDLE_WAIT: Duration = Duration::from_secs(3600);
+const IDLE_WAIT: Duration = Duration::from_hours(1);
 
 struct Session<'a> {
     sink: &'a Sink,

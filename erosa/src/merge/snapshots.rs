@@ -26,7 +26,7 @@ use super::{
 
 const UNACKNOWLEDGED_BYTES_MAX: usize = 32 << 20;
 /// A round whose reader has acknowledged nothing for this long gives way to the others.
-const STALL_MAX: Duration = Duration::from_secs(60);
+const STALL_MAX: Duration = Duration::from_mins(1);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Snapshots {

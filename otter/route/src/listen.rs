@@ -25,7 +25,7 @@ const STACK_BYTES: usize = 128 << 20;
 const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(50);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// Frees the locks of a client whose machine has gone.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_mins(1));
 
 pub fn passwords(config: &Config, cluster: &Cluster) -> Result<BTreeMap<String, String>> {
     let exposed = |password: &Option<Secret>| password.as_ref().map_or("", Secret::expose).to_owned();

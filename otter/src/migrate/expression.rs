@@ -23,7 +23,7 @@ pub struct Expression {
 
 pub fn is_by_chance(sql: &str) -> bool {
     let words: Vec<_> = words(sql).into_iter().map(|word| word.text).collect();
-    words.windows(2).any(|call| call[1] == "(" && CALLED_BY_CHANCE.contains(&&*call[0]))
+    words.array_windows().any(|[name, next]| next == "(" && CALLED_BY_CHANCE.contains(&&**name))
         || words.iter().any(|word| CLOCK_WORDS.contains(&&**word))
         || words.windows(3).any(|call| call == ["unix_timestamp", "(", ")"])
 }
@@ -35,7 +35,7 @@ impl Expression {
         let words = words(text);
         let words: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
 
-        if words.windows(5).any(|name| name[1] == "." && name[3] == ".") {
+        if words.array_windows().any(|name| matches!(name, [_, ".", _, ".", _])) {
             return Err(Fault::reconfigure(
                 format!("--set {text} names a database, which a trigger cannot"),
                 "write the column's name alone",

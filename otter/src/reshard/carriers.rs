@@ -21,7 +21,7 @@ use crate::{check, commands::wait_for_hops, sync};
 /// Of all hops together, as far as each has one.
 const CONNECTIONS: usize = 8;
 const CHECK_THREADS: u8 = 2;
-const CHECK_PATIENCE: Duration = Duration::from_secs(600);
+const CHECK_PATIENCE: Duration = Duration::from_mins(10);
 
 pub struct Carrier {
     pub giver: Shard,

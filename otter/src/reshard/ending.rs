@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// A running job looks for a request twice a second, but may be in a long statement.
-const CLAIM_WAIT: Duration = Duration::from_secs(60);
+const CLAIM_WAIT: Duration = Duration::from_mins(1);
 const THROTTLED_FOR: Duration = Duration::from_millis(500);
 
 struct Cleaner<'a> {

@@ -31,7 +31,7 @@ use super::{
 use crate::{subscription_name, sync};
 
 const KNOCK_FOR: Duration = Duration::from_secs(3);
-const CATCH_UP_WITHIN: Duration = Duration::from_secs(60);
+const CATCH_UP_WITHIN: Duration = Duration::from_mins(1);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 enum Keeper {

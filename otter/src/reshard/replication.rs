@@ -101,7 +101,7 @@ pub async fn check_privileges(connection: &mut Connection) -> Result<()> {
         || has(&["SUPER", "RELOAD"])
         || has(&["REPLICATION_SLAVE_ADMIN", "SYSTEM_VARIABLES_ADMIN", "RELOAD"]);
     let error = format!("{} may not stop replication and turn off `read_only`", connection.url);
-    is_enough.then_some(()).ok_or_else(|| Fault::reconfigure(error, format!("GRANT {needed} ON *.* TO {user}")))
+    is_enough.ok_or_else(|| Fault::reconfigure(error, format!("GRANT {needed} ON *.* TO {user}")))
 }
 
 pub async fn make_writable(connection: &mut Connection) -> Result<()> {

@@ -10,7 +10,7 @@ use super::{Subject, carriers::Carrier, job::State, list};
 use crate::{commands::wait_for_hops, sync::run_hop};
 
 /// A first copy may take days.
-const SEED_WITHIN: Duration = Duration::from_secs(365 * 24 * 3600);
+const SEED_WITHIN: Duration = Duration::from_hours(365 * 24);
 
 /// Each standby is kept by a hop like any one-way sync's.
 pub async fn seed(subject: Subject<'_>, standbys: &[Shard]) -> Result<()> {

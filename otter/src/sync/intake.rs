@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// Far more than a mark adds to a topic, or two sites would answer each other's marks for ever.
 const UNMARKED_BYTES_MAX: usize = 64 << 10;
 /// Well within the `wait_timeout` of otter's connections.
-const REST_AFTER: Duration = Duration::from_secs(60);
+const REST_AFTER: Duration = Duration::from_mins(1);
 
 pub struct Intake {
     sync: String,

@@ -75,7 +75,7 @@ impl Default for Broker {
             nats_prefix: "cdc".to_owned(),
             nats_replicas: None,
             nats_tls_ca: None,
-            retention_age: Duration::from_secs(7 * 24 * 3600),
+            retention_age: Duration::from_hours(7 * 24),
             retention_size: ByteSize::gb(20).0,
             expire_unacknowledged: false,
             token: None,

@@ -17,7 +17,7 @@ use crate::{Config, KeyTemplate, Secret, require};
 
 /// With its prefix, it is a subscription's name.
 const NAME_CHARS_MAX: usize = 95;
-const TIME_MAX: Duration = Duration::from_secs(24 * 3600);
+const TIME_MAX: Duration = Duration::from_hours(24);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -116,7 +116,7 @@ impl Sink {
     }
 
     pub fn reread_every(&self) -> Duration {
-        self.reread_every.unwrap_or(Duration::from_secs(600))
+        self.reread_every.unwrap_or(Duration::from_mins(10))
     }
 
     pub fn index(&self) -> &str {
@@ -124,7 +124,7 @@ impl Sink {
     }
 
     pub fn flush_every(&self) -> Duration {
-        self.flush_every.unwrap_or(Duration::from_secs(60))
+        self.flush_every.unwrap_or(Duration::from_mins(1))
     }
 
     pub fn flush_size(&self) -> usize {

@@ -94,8 +94,8 @@ impl Sync {
 
     fn hops(&self, name: &str) -> Vec<Hop> {
         let one_way = self.from.iter().zip(&self.to).map(|(from, to)| self.hop(name, from, to, Role::OneWay));
-        let up = self.sites.windows(2).rev().map(|pair| self.hop(name, &pair[1], &pair[0], Role::Up));
-        let down = self.sites.windows(2).map(|pair| self.hop(name, &pair[0], &pair[1], Role::Down));
+        let up = self.sites.array_windows().rev().map(|[high, low]| self.hop(name, low, high, Role::Up));
+        let down = self.sites.array_windows().map(|[high, low]| self.hop(name, high, low, Role::Down));
         one_way.chain(up).chain(down).collect()
     }
 

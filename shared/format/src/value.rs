@@ -100,5 +100,5 @@ pub fn describe_row(schema: &TableSchema, row: Row<'_>, key_only: bool) -> Strin
         Ok(())
     };
     image::object(&mut json, cells, write_leniently).expect("no value is refused");
-    String::from_utf8_lossy(&json).into_owned()
+    String::from_utf8_lossy_owned(json)
 }

@@ -14,7 +14,7 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 /// An attempt that lasted this long had worked, so its fault starts a new series.
 const HEALTHY_AFTER: Duration = Duration::from_secs(2);
-const REPEAT_LOG_AFTER: Duration = Duration::from_secs(60);
+const REPEAT_LOG_AFTER: Duration = Duration::from_mins(1);
 
 pub struct Retries {
     delays: ExponentialBackoff,

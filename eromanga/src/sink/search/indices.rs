@@ -101,14 +101,14 @@ impl Server {
 
     fn require_acknowledged(&self, answer: &Value) -> Result<()> {
         let slow = || Fault::retry("not all of the search servers have taken a change in time", "see their logs");
-        (answer["acknowledged"] == true).then_some(()).ok_or_else(slow)
+        (answer["acknowledged"] == true).ok_or_else(slow)
     }
 
     async fn refresh(&self, index: &str) -> Result<()> {
         let answer = self.send("a refresh", self.request(Method::POST, &[index, "_refresh"])).await?;
         let failed =
             || Fault::retry(format!("some shards of `{index}` fail to refresh"), "see the search server's log");
-        (answer["_shards"]["failed"] == 0).then_some(()).ok_or_else(failed)
+        (answer["_shards"]["failed"] == 0).ok_or_else(failed)
     }
 
     pub async fn delete_older(&self, index: &str, table: &TableName, since: u64) -> Result<()> {

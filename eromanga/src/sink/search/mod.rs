@@ -33,7 +33,7 @@ use crate::schema;
 const NEEDS: Needs =
     Needs { page_bytes: 8 << 20, linger: Duration::ZERO, stores_rows: true, keys: true, same_pages: false };
 /// A cluster's shards may keep giving a column two types, and each refill takes a snapshot.
-const REFILL_PAUSE_MAX: Duration = Duration::from_secs(60);
+const REFILL_PAUSE_MAX: Duration = Duration::from_mins(1);
 /// Leaves room for the rest of an index's name, which has at most 255 bytes.
 const ALIAS_BYTES_MAX: usize = 230;
 

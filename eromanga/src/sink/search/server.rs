@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::sink::Sink;
 
 /// Well under the time for which an index remembers a delete.
-const ANSWER_WITHIN: Duration = Duration::from_secs(120);
+const ANSWER_WITHIN: Duration = Duration::from_mins(2);
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 
 pub struct Server {

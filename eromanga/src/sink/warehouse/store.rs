@@ -19,7 +19,7 @@ use crate::sink::Sink;
 const VERSION: u32 = 1;
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// For the largest file on a slow line.
-const ANSWER_WITHIN: Duration = Duration::from_secs(600);
+const ANSWER_WITHIN: Duration = Duration::from_mins(10);
 /// Then the page comes again, and meanwhile the error is shown.
 const TRIES_AGAIN: usize = 2;
 

@@ -63,7 +63,7 @@ pub fn uptime() -> Duration {
 
 /// A steady clock whose readings fit in an atomic, and on which 0 is long ago.
 pub fn now_us() -> u64 {
-    (uptime() + Duration::from_secs(3600)).as_micros() as u64
+    (uptime() + Duration::from_hours(1)).as_micros() as u64
 }
 
 impl View {

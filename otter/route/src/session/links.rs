@@ -20,7 +20,7 @@ use crate::{
 };
 
 const POOLED_MAX: usize = 16;
-const POOLED_FOR: Duration = Duration::from_secs(60);
+const POOLED_FOR: Duration = Duration::from_mins(1);
 
 pub struct Link {
     pub backend: Backend,

@@ -129,7 +129,7 @@ impl<'a> Parser<'a> {
 
     pub fn name_or_text(&mut self) -> Result<String> {
         match self.token.kind {
-            Kind::Text => Ok(String::from_utf8_lossy(&self.literal()?).into_owned()),
+            Kind::Text => Ok(String::from_utf8_lossy_owned(self.literal()?)),
             _ => self.name(),
         }
     }
