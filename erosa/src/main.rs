@@ -117,7 +117,7 @@ fn main() -> ExitCode {
             }
             Command::Skip { server, to } => {
                 let config = config.load()?;
-                let gap = match (config.streams().any(|cluster| *cluster == server), to) {
+                let gap = match (config.has_stream(&server), to) {
                     (true, Start::Now) => erosa::skip_cluster(&config, &server).await?,
                     (true, _) => return Err(Fault::reconfigure("a cluster has no binlog", "leave out --to")),
                     (false, to) => erosa::skip(&config, &server, &to).await?,
@@ -132,8 +132,7 @@ fn main() -> ExitCode {
 }
 
 fn chosen(config: &Config, named: Vec<String>) -> Result<Vec<String>> {
-    let is_stream = |name: &&String| config.streams().any(|cluster| cluster == *name);
-    named.iter().filter(|name| !is_stream(name)).try_for_each(|name| config.source(name).map(drop))?;
+    named.iter().filter(|name| !config.has_stream(name)).try_for_each(|name| config.source(name).map(drop))?;
     let topics: Vec<_> = config
         .topics()
         .chain(config.streams())

@@ -22,7 +22,7 @@ const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 fn client(config: &Config, topic: &str) -> Result<BrokerClient> {
     if !config.clusters.contains_key(topic) {
         config.source(topic)?;
-    } else if !config.streams().any(|name| name == topic) {
+    } else if !config.has_stream(topic) {
         return Err(crate::topic::no_stream(topic));
     }
     Ok(BrokerClient::new(config, topic))

@@ -164,7 +164,7 @@ impl<'a> Subject<'a> {
     }
 
     fn has_stream(&self) -> bool {
-        self.config.streams().any(|name| name == self.name)
+        self.config.has_stream(self.name)
     }
 }
 

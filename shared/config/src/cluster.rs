@@ -165,6 +165,10 @@ impl Config {
         self.clusters.iter().filter(move |(_, cluster)| has_stream(cluster)).map(|(name, _)| name)
     }
 
+    pub fn has_stream(&self, cluster: &str) -> bool {
+        self.streams().any(|name| name == cluster)
+    }
+
     /// Refuses a list that cannot be a cluster's shards.
     pub fn check_shards(&self, cluster: &Cluster, shards: &[Shard]) -> Result<()> {
         require(

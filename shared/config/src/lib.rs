@@ -166,9 +166,8 @@ impl Config {
     /// The tables in the topic of a server or a cluster.
     pub fn capture(&self, topic: &str) -> Result<Patterns> {
         let Some(cluster) = self.clusters.get(topic) else { return Ok(self.source(topic)?.capture.clone()) };
-        let has_stream = self.streams().any(|name| name == topic);
         require(
-            has_stream,
+            self.has_stream(topic),
             format!("cluster `{topic}` has no stream"),
             "give the server of each shard a `capture` of its tables",
         )?;
