@@ -120,10 +120,7 @@ pub async fn dump_server(url: &MysqlUrl, start: &Start, until: Until, options: D
         while printer.is_wanted {
             match follower.step()? {
                 Step::Committed => printer.print(&mut follower)?,
-                Step::NeedsTable(table) => {
-                    let place = follower.place();
-                    follower.assembler.history.look_up(&table, Some(&mut source), &place).await?;
-                }
+                Step::NeedsTable(table) => follower.look_up(&table, &mut source).await?,
                 Step::NeedsPrepare(fault) => return Err(Fault { fix: "give an earlier --start".into(), ..fault }),
                 Step::Ended(packet) => return dump.ending(&packet, "give a later --start"),
                 Step::NeedsBytes => {

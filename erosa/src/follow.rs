@@ -6,7 +6,7 @@ use cdc_program::{Fault, Result};
 use crate::{
     binlog::stream::{EventStream, Next},
     schema::{Exposure, Unbound},
-    source::Place,
+    source::{Place, Source},
     transaction::{Assembler, Obstacle},
 };
 
@@ -57,6 +57,12 @@ impl Follower {
 
     pub fn place(&self) -> Place {
         self.assembler.place(self.events.position())
+    }
+
+    /// Answers [`Step::NeedsTable`].
+    pub async fn look_up(&mut self, table: &TableName, source: &mut Source) -> Result<()> {
+        let place = self.place();
+        self.assembler.history.look_up(table, Some(source), &place).await
     }
 
     /// The last resort of every fix.

@@ -151,10 +151,7 @@ impl Watch {
                 }
                 Step::NeedsBytes if bytes >= bytes_max || began.elapsed() > time => return Ok(false),
                 Step::NeedsBytes => self.dump.fill(&mut follower.events).await?,
-                Step::NeedsTable(table) => {
-                    let place = follower.place();
-                    follower.assembler.history.look_up(&table, Some(&mut self.source), &place).await?;
-                }
+                Step::NeedsTable(table) => follower.look_up(&table, &mut self.source).await?,
                 Step::NeedsPrepare(fault) if self.searches_for_prepare => return Err(fault),
                 Step::NeedsPrepare(_) => {
                     let resume = follower.assembler.resume(follower.events.position());

@@ -169,8 +169,7 @@ impl Session {
                 },
                 Step::NeedsTable(table) => {
                     let Stream { source, follower, .. } = &mut self.stream;
-                    let place = follower.place();
-                    Box::pin(follower.assembler.history.look_up(&table, Some(source), &place)).await?;
+                    Box::pin(follower.look_up(&table, source)).await?;
                 }
                 Step::NeedsPrepare(fault) => {
                     self.publish_all().await?;
