@@ -13,7 +13,7 @@ const FIRST_WAIT: Duration = Duration::from_millis(60);
 const FIRST_REST: Duration = Duration::from_millis(100);
 const REST_MAX: Duration = Duration::from_secs(3);
 /// The server frees the clients after this long if otter is frozen or cut off.
-const SILENT_SECONDS_MAX: u32 = 3;
+pub const SILENT_SECONDS_MAX: u32 = 3;
 const INTERRUPTED: u16 = 1317;
 const DEADLOCK: u16 = 1213;
 

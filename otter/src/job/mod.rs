@@ -12,7 +12,7 @@ mod transfer;
 pub use cdc_link::Progress;
 pub use chunks::{Chunk, Chunks};
 pub use claim::{Claim, IDLE_SECONDS_MAX};
-pub use locks::{Locker, can_skip_locked, for_share, share_lock, unlock, within};
+pub use locks::{Locker, SILENT_SECONDS_MAX, can_skip_locked, for_share, share_lock, unlock, within};
 pub use progress::Meter;
 pub use record::{Record, Request};
 pub use sweep::Sweep;
