@@ -42,7 +42,7 @@ impl Router {
 }
 
 pub fn python_with_pymysql() -> PathBuf {
-    install::python_with("python-pymysql", &["pymysql==1.1.2"])
+    install::python_with("python-pymysql", &["pymysql==1.2.4"])
 }
 
 /// As `root`, on the database `app`.
