@@ -54,7 +54,7 @@ async fn writes_that_cross_ddl_are_kept_or_logged() {
 }
 
 async fn deferred_rows_do_not_stand_in_the_way_of_later_writes(sites: &mut Sites<2>) {
-    create_people(&sites.servers[0], ["reused", "swapped"]).await;
+    create_people(&sites.servers[0], ["reused", "swapped", "filler"]).await;
     sites.servers[0].sql("CREATE TABLE shop.parted (id INT PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 2").await;
     sites.suite.wait(SYNC).await;
     sites.suite.kill(Program::Otter);
@@ -67,6 +67,8 @@ async fn deferred_rows_do_not_stand_in_the_way_of_later_writes(sites: &mut Sites
     a.sql("USE shop; ALTER TABLE parted TRUNCATE PARTITION p0; ALTER TABLE swapped ADD INDEX (n); ALTER TABLE reused ADD m INT").await;
     sites.suite.start_with(Program::Otter, &["--site", "b"]).await;
     until("the ALTERs have gone down", async || rows(b, "reused").await == "2 w 0 NULL").await;
+    // So many are judged in pieces, and the next piece comes right after the deferred rows were asked for.
+    b.sql(&inserts("shop.filler", 600, "n + 3, NULL, 0")).await;
     b.sql("INSERT INTO shop.reused VALUES (1, 'v', 1, 1), (3, 'y', 1, 1)").await;
     sites.suite.start(Program::Otter).await;
     sites.assert_converge().await;

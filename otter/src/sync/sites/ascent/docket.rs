@@ -56,6 +56,10 @@ impl<'a> Case<'a> {
     pub fn question(&self) -> Option<&Question<'a>> {
         if let Body::Answer(answer) = &self.run.body { Some(&answer.0) } else { None }
     }
+
+    fn may_wait(&self) -> bool {
+        self.question().is_none_or(|question| question.refusals < REFUSALS_MAX)
+    }
 }
 
 #[derive(Default)]
@@ -72,6 +76,17 @@ pub struct Docket<'a> {
 }
 
 impl<'a> Docket<'a> {
+    /// The claims, given the rows that earlier dockets have deferred. The last of those is known only after a heartbeat.
+    pub fn claims_for_ruling(&self, unseen: &Unseen) -> Vec<Claim> {
+        let asked_of = |fit: &Fit| fit.table.as_ref().map_or(0, |table| unseen.table(&table.target.name).asked);
+        let asked = Vec::from_iter(self.fits.values().map(asked_of));
+        let claim = |(claim, case): (&Claim, &Case)| {
+            let has_open_questions = asked[case.fit] > claim.seen && case.may_wait();
+            Claim { may_meet_old_rows: claim.may_meet_old_rows || has_open_questions, ..*claim }
+        };
+        self.claims.iter().zip(&self.cases).map(claim).collect()
+    }
+
     pub fn is_write(&self, index: usize) -> bool {
         self.claims[index].kind != Kind::Removal
     }
@@ -176,10 +191,7 @@ impl Ascent<'_> {
             if kind == Kind::Outdated {
                 deferring.insert(&run.schema.name);
             }
-            let has_open_questions =
-                fit.events.asked > run.seen || (!deferring.is_empty() && deferring.contains(&run.schema.name));
-            let may_meet_old_rows =
-                has_open_questions && case.question().is_none_or(|question| question.refusals < REFUSALS_MAX);
+            let may_meet_old_rows = !deferring.is_empty() && deferring.contains(&run.schema.name) && case.may_wait();
             docket.claims.push(Claim { rows: [before, after], seen: run.seen, unit, kind, may_meet_old_rows });
         }
         Ok(())

@@ -53,8 +53,9 @@ impl Ascent<'_> {
     pub(super) async fn rule(&mut self, docket: &Docket<'_>, end: Cursor) -> Result<bool, Failure> {
         self.lock(docket, end).await?;
         self.heart.beat(&docket.epochs, HEARTBEAT_WITHIN).await?;
-        let mut round = Round::new(&docket.claims);
         let knowledge = self.heart.knowledge.clone();
+        let claims = docket.claims_for_ruling(&knowledge.unseen());
+        let mut round = Round::new(&claims);
         while let Some(offered) = { round.offer(&knowledge.unseen())? } {
             let group = self.group(docket, offered.filter(|&index| round.verdicts[index] == Verdict::Applies))?;
             let mut statements = group.into_statements()?;
