@@ -25,7 +25,11 @@ pub async fn replica_of(primary: &Server) -> Server {
 /// Makes a server a read-only replica, which may have been the primary before.
 pub async fn follow(replica: &Server, primary: &Server) {
     let flavor = primary.flavor();
-    let by_gtid = if flavor.is_mariadb() { "SOURCE_USE_GTID = current_pos" } else { "SOURCE_AUTO_POSITION = 1" };
+    let by_gtid = if flavor.is_mariadb() {
+        "SOURCE_USE_GTID = current_pos"
+    } else {
+        "SOURCE_AUTO_POSITION = 1, SOURCE_RETRY_COUNT = 86400"
+    };
     let follow = format!(
         "SET GLOBAL read_only = ON;
          CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {}, SOURCE_USER = 'root',

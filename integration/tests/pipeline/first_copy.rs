@@ -178,7 +178,7 @@ async fn assert_copy_resumes_after_killing(victim: Program) {
         pipeline.suite.wait(SYNC).await;
 
         let (read, written) =
-            (proxy.bytes_passed() - read_before, rows_written(&pipeline.target).await - written_before);
+            (proxy.bytes_passed() - read_before, rows_written(&pipeline.target).await.saturating_sub(written_before));
         assert!(read < (LARGE_ROWS * LARGE_ROW_BYTES) as u64, "the whole table was read again: {read} bytes");
         assert!(written < LARGE_ROWS, "the whole table was written again: {written} rows");
         pipeline.assert_converges().await;

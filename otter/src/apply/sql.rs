@@ -294,8 +294,7 @@ impl<'a> Sql<'a> {
             ColumnKind::Binary { .. } | ColumnKind::Geometry | ColumnKind::Vector => Charset::Binary,
             _ => return write_literal(&mut self.text, kind, Cell::Value(bytes)),
         };
-        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        self.push(&format!("_{} x'{hex}'", charset.name()));
+        self.push(&format!("_{} x'{}'", charset.name(), cdc_change::hex(bytes)));
         Ok(())
     }
 

@@ -12,6 +12,7 @@
 use std::{
     fs::{self, File},
     io::Write,
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -23,6 +24,7 @@ use integration::{
 };
 use mysql_async::prelude::Queryable;
 use serde_json::json;
+use tempfile::TempDir;
 use tokio::time::sleep;
 
 use crate::{
@@ -99,6 +101,7 @@ impl World {
             router_port,
         };
         fs::write(world.suite.config_path(), world.configuration()).expect("write cdc.toml");
+        keep_logs_at_a_panic(world.suite.config_path().with_file_name(""));
         world.suite.start_all().await;
         world.start_router();
         for sync in SYNCS {
@@ -195,15 +198,16 @@ impl World {
     }
 }
 
-impl Drop for World {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            let kept = tempfile::TempDir::with_prefix("cdc-chaos-").expect("create a folder").keep();
-            let files = fs::read_dir(self.suite.config_path().with_file_name("")).into_iter().flatten().flatten();
-            files.for_each(|file| drop(fs::copy(file.path(), kept.join(file.file_name()))));
-            eprintln!("The logs are in {}", kept.display());
-        }
-    }
+/// A release build runs no destructor after a panic, and the folder goes away with the process.
+fn keep_logs_at_a_panic(folder: PathBuf) {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        let Ok(kept) = TempDir::with_prefix("cdc-chaos-").map(TempDir::keep) else { return };
+        let files = fs::read_dir(&folder).into_iter().flatten().flatten();
+        files.for_each(|file| drop(fs::copy(file.path(), kept.join(file.file_name()))));
+        eprintln!("The logs are in {}", kept.display());
+    }));
 }
 
 async fn start_servers(flavor: Flavor) -> [Server; 4] {

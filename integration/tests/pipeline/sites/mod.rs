@@ -6,7 +6,7 @@ mod outages;
 mod safe_start;
 mod schema_changes;
 
-use integration::{Load, Program, SYNC, Server, Suite, json_lines};
+use integration::{Flavor, Load, Program, SYNC, Server, Suite, json_lines};
 use serde_json::Value;
 
 const PERSON: &str = "(id INT PRIMARY KEY, email VARCHAR(20), n INT NOT NULL, UNIQUE KEY (email))";
@@ -63,6 +63,8 @@ async fn assert_counters_lost_nothing(suite: &Suite, server: &Server, sites: usi
             "SELECT COUNT(*), MAX(id) DIV 1000, (SELECT n FROM shop.own WHERE id = 10 + {own}) FROM shop.own WHERE id >= 1000 AND id % 1000 = {own}"
         );
         let counts = server.sql(&counts).await.remove(0);
-        assert!(counts.iter().all(|count| *count == counts[0]), "site {own} has counted {counts:?}");
+        // On MySQL 5.7 an upsert locks gaps, so some attempts end in a deadlock and leave their numbers out.
+        let is_gapless = counts[1] == counts[0] || server.flavor() == Flavor::Mysql57;
+        assert!(counts[2] == counts[0] && is_gapless, "site {own} has counted {counts:?}");
     }
 }
