@@ -145,7 +145,7 @@ impl Shape {
             };
             let statements = [
                 format!("UPDATE {table} SET k = k + 1 WHERE {row}"),
-                format!("UPDATE {table} SET c = SHA2(-{turn}, 256) WHERE {row}"),
+                format!("UPDATE {table} SET c = SHA2('turn {turn}', 256) WHERE {row}"),
                 format!(
                     "DELETE FROM {table} WHERE {row}; INSERT INTO {table} VALUES (0, '{turn}', {values}){children}"
                 ),
