@@ -32,9 +32,10 @@ impl Flavor {
         }
     }
 
-    /// The one flavor for work that does not depend on it.
+    /// The one flavor for a test that does not depend on it: the first in `CDC_FLAVORS`, or else the system's, as MariaDB
+    /// starts several times as fast as MySQL.
     pub fn preferred() -> Self {
-        Self::under_test()[0]
+        if env::var_os("CDC_FLAVORS").is_some() { Self::under_test()[0] } else { install::system_flavor() }
     }
 
     pub fn name(self) -> &'static str {

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use fastrand::Rng;
 use integration::{Background, Flavor, Pipeline, Program, Proxy, SYNC, Suite, TOPIC, inserts};
 
-use crate::{bank, flavors, has_id, ids};
+use crate::{bank, flavors, has_id, ids, named_flavors};
 
 #[tokio::test]
 async fn killing_each_program_and_the_target_loses_and_doubles_nothing() {
@@ -55,7 +55,7 @@ async fn capture_goes_on_after_the_source_crashes() {
 
 #[tokio::test]
 async fn cut_connections_lose_and_double_nothing() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let mut pipeline = bank::open(flavor, &[]).await;
         let proxies = [Proxy::to(pipeline.source.address()).await, Proxy::to(pipeline.target.address()).await];
         pipeline.route(&proxies[0].url(), &proxies[1].url());

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use fastrand::Rng;
 use integration::{Flavor, Load, Pipeline, Program, Proxy, SYNC, Server, inserts, until};
 
-use crate::{bank, flavors};
+use crate::{bank, flavors, named_flavors};
 
 const ROWS: usize = 30_000;
 const LARGE_ROWS: usize = 150_000;
@@ -29,7 +29,7 @@ async fn assert_copies_under_writes(setup: &[&str], transaction: fn(&mut Rng) ->
 
 #[tokio::test]
 async fn existing_rows_and_live_writes_both_arrive() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let pipeline = bank::open(flavor, &[]).await;
         let load = bank::transfers(&pipeline.source, 1).await;
         assert_copies_under(pipeline, load).await;
@@ -168,7 +168,7 @@ async fn tables_altered_during_the_copy_arrive_in_their_new_shape() {
 }
 
 async fn assert_copy_resumes_after_killing(victim: Program) {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let (mut pipeline, proxy) = held_in_the_middle(flavor).await;
         pipeline.suite.kill(victim);
         let (read_before, written_before) = (proxy.bytes_passed(), rows_written(&pipeline.target).await);

@@ -39,6 +39,12 @@ fn flavors() -> impl Iterator<Item = Flavor> {
     Flavor::under_test().into_iter().inspect(|flavor| eprintln!("on {flavor}"))
 }
 
+/// For a slow test that depends little on the server: one flavor, unless `CDC_FLAVORS` names more.
+fn named_flavors() -> impl Iterator<Item = Flavor> {
+    let are_named = std::env::var_os("CDC_FLAVORS").is_some();
+    Flavor::under_test().into_iter().filter(move |flavor| are_named || *flavor == Flavor::preferred())
+}
+
 /// A server with an empty table `shop.item`.
 async fn shop(flavor: Flavor, options: &[&str]) -> Server {
     let server = Server::start(flavor, options).await;

@@ -2,7 +2,7 @@
 
 use integration::{DATABASE, Flavor, Pipeline, Program, SYNC, config};
 
-use crate::flavors;
+use crate::named_flavors;
 
 const SOURCE_ROWS: &str = "(1, 'kelp'), (2, 'clam')";
 
@@ -16,7 +16,7 @@ async fn with_target_rows(flavor: Flavor, target_rows: &str) -> Pipeline {
 
 #[tokio::test]
 async fn a_table_that_holds_other_rows_is_left_intact_until_overwrite_is_set() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let mut pipeline = with_target_rows(flavor, "(2, 'mine'), (9, 'also mine')").await;
         pipeline.suite.start_all().await;
         let complaint = pipeline.suite.complaint(Program::Otter).await;
@@ -43,7 +43,7 @@ async fn a_table_that_differs_only_in_letter_case_is_refused() {
 
 #[tokio::test]
 async fn a_table_that_already_equals_the_source_is_accepted() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let mut pipeline = with_target_rows(flavor, SOURCE_ROWS).await;
         pipeline.start().await;
         pipeline.source.sql("UPDATE shop.item SET name = 'crab' WHERE id = 2").await;

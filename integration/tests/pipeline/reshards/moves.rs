@@ -3,13 +3,13 @@
 use integration::{Flavor, Folder, PATIENCE, json_lines, run, until};
 
 use super::{SLOW, USER_BY_UID, assert_fails, cluster, guard_count, one_owner_each, owners};
-use crate::{flavors, sources::assert_mentions};
+use crate::{named_flavors, sources::assert_mentions};
 
 const ALL: [&str; 4] = ["s0", "s1", "s2", "s2/app_3"];
 
 #[tokio::test]
 async fn a_cluster_grows_shrinks_and_goes_back_while_clients_write() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let mut lab = cluster(flavor, 3, &ALL[..2], USER_BY_UID).await;
         let plan = lab.reshard("run --to s0,s1,s2 --dry-run").await.success();
         assert_mentions(&plan, &["s0: 1000 rows", "keeps 500 rows", "copies 500 rows", "MB from s1"]);
