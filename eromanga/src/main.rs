@@ -39,10 +39,10 @@ enum Command {
         tables: Vec<String>,
     },
     /// Create, list and steer subscriptions
-    #[command(alias = "subscriptions")]
+    #[command(visible_alias = "subscriptions")]
     Subscription(commands::SubscriptionCommand),
     /// Show and steer the sinks of the configuration
-    #[command(alias = "sinks")]
+    #[command(visible_alias = "sinks")]
     Sink(commands::SinkCommand),
     /// Print a topic's events as JSON lines
     Tail(commands::Tail),

@@ -31,8 +31,8 @@ fn describe_reader(reader: &Reader, sheet: &mut Sheet) {
     let labels = [("kind", *kind), ("name", name), ("subscription", subscription), ("topic", topic)];
     let with_state = [labels.as_slice(), &[("state", state)]].concat();
     sheet.gauge("cdc_reader_state", "1 for the state that it is in", &with_state).set(1.0);
-    sheet.counter("cdc_reader_events", "Offsets acknowledged", &labels).inc_by(reader.acknowledged);
     let figures = [
+        ("cdc_reader_offset", "It has acknowledged all before this", Some(reader.acknowledged as f64)),
         ("cdc_reader_lag_seconds", "How far it is behind the source", reader.lag_seconds),
         ("cdc_reader_backlog_events", "Offsets that it has not acknowledged", Some(reader.lag_events as f64)),
         (

@@ -2,6 +2,8 @@
 //!
 //! They are the state of one more log, whose batches hold only state changes. So they are as durable as the topics,
 //! on either back end, and a process that has lost its term cannot change them.
+//!
+//! A key is `kind/version/name`. To pass over a version that is unknown would be to forget a subscriber, so it is refused.
 
 use std::{
     collections::BTreeMap,
@@ -20,6 +22,7 @@ use crate::{
     term::to_the_end,
 };
 
+const VERSION: &str = "1";
 const SEGMENT_BYTES: u64 = 512 << 10;
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 /// Less than a standby waits for a silent owner.
@@ -37,9 +40,16 @@ fn encode(value: Option<&impl Serialize>) -> Option<String> {
     value.map(|value| serde_json::to_string(value).expect("a record is plain data"))
 }
 
+fn unreadable(key: &str, why: impl std::fmt::Display) -> Fault {
+    Fault::stop(format!("the record `{key}` cannot be read: {why}"), "run the release that wrote it, or a newer one")
+}
+
 impl Records {
     pub async fn open(storage: &Arc<Storage>) -> Result<Arc<Self>> {
         let log = Log::open(storage, LogName::Records, SEGMENT_BYTES, 0).await?;
+        if let Some(key) = log.summary().state.keys().find(|key| key.split('/').nth(1) != Some(VERSION)) {
+            return Err(unreadable(key, "it is of another version"));
+        }
         let confirmed_at = watch::Sender::new(Instant::now());
         Ok(Arc::new(Self {
             log,
@@ -52,12 +62,13 @@ impl Records {
 
     /// The value as it was last written.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        self.log.summary().state.get(key).map(|text| serde_json::from_str(text)).transpose().map_err(|error| {
-            Fault::stop(
-                format!("the record `{key}` cannot be read: {error}"),
-                "run the release that wrote it, or a newer one",
-            )
-        })
+        self.log
+            .summary()
+            .state
+            .get(key)
+            .map(|text| serde_json::from_str(text))
+            .transpose()
+            .map_err(|error| unreadable(key, error))
     }
 
     /// What follows the prefix in each key that has it.
@@ -143,5 +154,21 @@ impl Records {
                 self.confirmed_at.send_replace(asked_at);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Embedded;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_record_of_another_version_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let storage = Storage::new(Embedded::at(folder.path()).unwrap()).await.unwrap();
+        Records::open(&storage).await.unwrap().swap("cursor/1/a".into(), None, Some(&1)).await.unwrap();
+        Records::open(&storage).await.unwrap().swap("cursor/2/a".into(), None, Some(&1)).await.unwrap();
+        let fault = Records::open(&storage).await.err().unwrap();
+        assert_eq!(fault.error, "the record `cursor/2/a` cannot be read: it is of another version");
     }
 }

@@ -32,10 +32,15 @@ impl Flavor {
         }
     }
 
+    /// For the lab's programs, which run on one.
+    pub fn first() -> Self {
+        Self::under_test()[0]
+    }
+
     /// The one flavor for a test that does not depend on it: the first in `CDC_FLAVORS`, or else the system's, as MariaDB
     /// starts several times as fast as MySQL.
     pub fn preferred() -> Self {
-        if env::var_os("CDC_FLAVORS").is_some() { Self::under_test()[0] } else { install::system_flavor() }
+        if env::var_os("CDC_FLAVORS").is_some() { Self::first() } else { install::system_flavor() }
     }
 
     pub fn name(self) -> &'static str {

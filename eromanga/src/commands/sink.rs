@@ -27,7 +27,7 @@ pub struct SinkCommand {
 #[derive(Subcommand)]
 enum Verb {
     /// List the sinks, with the state, the lag and any error of each
-    #[command(alias = "status")]
+    #[command(visible_alias = "status")]
     List,
     /// Show one sink's state, lag and any error
     Show { name: String },

@@ -16,7 +16,7 @@ pub struct SubscriptionCommand {
     #[command(subcommand)]
     verb: Verb,
     /// The topic to subscribe to. For the other verbs, it picks that topic's broker
-    #[arg(long, alias = "cluster", global = true)]
+    #[arg(long, visible_alias = "cluster", global = true)]
     topic: Option<String>,
     /// Print one JSON object a line
     #[arg(long, global = true)]

@@ -40,7 +40,7 @@ async fn main() -> ExitCode {
 }
 
 async fn one_way() {
-    let flavor = Flavor::under_test()[0];
+    let flavor = Flavor::first();
     step(1, &format!("Start two private {flavor} servers, and give the source some rows"));
     let mut pipeline = Pipeline::new(flavor, &[]).await;
     write(&pipeline.source, EXISTING_ROWS).await;
@@ -84,7 +84,7 @@ async fn one_way() {
 
 async fn two_sites() {
     step(8, "Start anew with two sites that both take writes, `a` before `b`");
-    let mut sites = Sites::<2>::new(Flavor::under_test()[0], &[]).await;
+    let mut sites = Sites::<2>::new(Flavor::first(), &[]).await;
     sites.servers[0].script(DATABASE, EXISTING_ROWS).await;
     sites.start().await;
     show(&format!("[syncs.{SYNC}]\nsites = [\"a\", \"b\"]"));
@@ -105,7 +105,7 @@ async fn two_sites() {
 
 async fn doubling() {
     step(11, "Start anew with a cluster of two shards, each with a standby that otter seeds");
-    let mut lab = Shards::new(Flavor::under_test()[0], 2, &[]).await;
+    let mut lab = Shards::new(Flavor::first(), 2, &[]).await;
     lab.fill(&["s0", "s1"], 10_000).await;
     lab.configure(&["s0", "s1"], "tables = { user = \"uid\" }");
     lab.start().await;

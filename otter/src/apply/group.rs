@@ -6,8 +6,8 @@
 //! spellings that a collation takes for one key are a delete and an insert, which is right for the same reason.
 //!
 //! Changes that cannot be merged keep their order among their table's: those without a key or with missing columns.
-//! A change that cascades keeps its order among all, except that a delete may overtake the other rows of a table which
-//! no cascade reaches. It reads none of them, and can only free values.
+//! A change that cascades keeps its order among all, except that a delete may overtake other rows which its cascade
+//! does not reach, as [`Referents`] tells. For those it can only free values.
 //!
 //! A `sparing` group updates only the altered columns of a large row, as the target holds the others. It fails if the row
 //! is missing, and its changes are then applied one by one, with whole rows.
@@ -31,6 +31,7 @@ use indexmap::IndexMap;
 
 use super::{
     Expect, Statement,
+    referents::Referents,
     sql::{Insertion, Match, Sql},
 };
 use crate::target::TargetTable;
@@ -38,6 +39,8 @@ use crate::target::TargetTable;
 /// From either of these on, sending a whole row costs more than a statement of its own.
 const LARGE_ROW_BYTES: usize = 8 << 10;
 const LARGE_ROW_COLUMNS: usize = 64;
+const CASCADES_ON: &str = "SET foreign_key_checks = 1";
+const CASCADES_OFF: &str = "SET foreign_key_checks = 0";
 
 /// What is known of the target's rows as a change is applied.
 #[derive(Clone, Copy, PartialEq)]
@@ -111,6 +114,7 @@ struct Pending<'a> {
     nets: IndexMap<Key<'a>, Net<'a>, RandomState>,
     /// Inserts that cannot be merged. They come after `nets`.
     appended: Vec<Row<'a>>,
+    referents: Referents,
     /// Some of its statements are made, and the rest must follow them.
     has_statements: bool,
     overwrites: bool,
@@ -218,18 +222,16 @@ impl<'a> Group<'a> {
 
     fn cascade(&mut self, table: &TargetTable, change: RowChange<'a>) -> Result<(), Damage> {
         for pending in self.tables.values_mut() {
-            let may_overtake = std::ptr::eq(pending.table, table)
-                && !table.has_parents
-                && pending.appended.is_empty()
-                && matches!(change, RowChange::Delete { before } if !pending.nets.contains_key(&pending.key(before)));
-            if !may_overtake {
+            if !matches!(change, RowChange::Delete { before } if pending.may_follow_delete(table, before)) {
                 pending.write_in_order(&mut self.late)?;
             }
         }
         self.has_cascades = true;
-        self.late.push("SET foreign_key_checks = 1".into());
+        if self.late.pop_if(|last| last.sql == CASCADES_OFF.as_bytes() && last.change.is_none()).is_none() {
+            self.late.push(CASCADES_ON.into());
+        }
         Sql::new(table, &mut self.late).change(change, found_by(table), Expect::ItsRow)?;
-        self.late.push("SET foreign_key_checks = 0".into());
+        self.late.push(CASCADES_OFF.into());
         Ok(())
     }
 
@@ -266,8 +268,22 @@ fn found_by(table: &TargetTable) -> Match {
 impl<'a> Pending<'a> {
     fn new(table: &'a TargetTable, overwrites: bool) -> Self {
         let seed = FixedState::default().hash_one(&table.name);
-        let (nets, appended, has_statements, is_sparing) = Default::default();
-        Self { table, seed, nets, appended, has_statements, overwrites, is_sparing }
+        let (nets, appended, referents, has_statements, is_sparing) = Default::default();
+        Self { table, seed, nets, appended, referents, has_statements, overwrites, is_sparing }
+    }
+
+    fn may_follow_delete(&self, parent: &TargetTable, row: Row<'a>) -> bool {
+        let holds_row = || !self.appended.is_empty() || self.nets.contains_key(&self.key(row));
+        !(self.table.name == parent.name && holds_row()) && self.referents.are_clear_of(self.table, parent, row)
+    }
+
+    /// Only a sparing group takes the target's rows to be as the source had them.
+    #[inline]
+    fn note_referents(&mut self, change: RowChange<'a>) {
+        self.referents.has_unknown |= !self.is_sparing;
+        if !self.referents.has_unknown {
+            self.referents.add(self.table, change);
+        }
     }
 
     #[inline]
@@ -283,12 +299,14 @@ impl<'a> Pending<'a> {
                 self.write_in_order(late)?;
             }
             self.merge(change, manner == Manner::Snapshot);
+            self.note_referents(change);
             return Ok(());
         }
         if let RowChange::Insert { after } = change
             && (manner != Manner::Snapshot || table.source.key.is_empty())
         {
             self.appended.push(after);
+            self.note_referents(change);
             return Ok(());
         }
 
@@ -382,6 +400,7 @@ impl<'a> Pending<'a> {
         Sql::new(self.table, late).insert(&self.appended, Insertion::New)?;
         self.nets.clear();
         self.appended.clear();
+        self.referents = Referents::default();
         Ok(())
     }
 }

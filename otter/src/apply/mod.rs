@@ -2,6 +2,7 @@
 
 mod group;
 mod lanes;
+mod referents;
 mod run;
 mod sql;
 

@@ -273,7 +273,8 @@ async fn print_restore(config: &Config, hops: &[Hop], id: &str) -> Result<()> {
     let (name, by_hand) = (&versions.schema.name, "write the SQL from the row that `--json` shows");
     let table = connection.table(name).await?.ok_or_else(|| Fault::stop(format!("{name} is gone"), by_hand))?;
     let mapping = Mapping { name: name.clone(), is_excluded: &|_| false, is_shared: false };
-    let target = TargetTable::new(versions.schema.clone(), mapping, (&table, &[]), [].into_iter(), &connection.server);
+    let target =
+        TargetTable::new(versions.schema.clone(), mapping, (&table, &[]), &Default::default(), &connection.server);
     let target = target.map_err(|fault| Fault::stop(fault.error, by_hand))?;
     let restore = restoring_sql(&target, versions.change().ok_or_else(unknown)?)
         .map_err(|damage| Fault::stop(damage.to_string(), by_hand))?;

@@ -94,7 +94,7 @@ impl<'a> Copier<'a> {
                 old.schema(old_name),
                 mapping,
                 (&table.0, &table.1),
-                [].into_iter(),
+                &Default::default(),
                 &remote.server,
             )?);
         }

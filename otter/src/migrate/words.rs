@@ -25,8 +25,14 @@ pub struct Word {
 
 /// Some server runs what a `/*!` comment holds, so that is read whatever its version, and its marks are symbols.
 pub fn words(sql: &str) -> Vec<Word> {
-    // It has the same length, so the tokens fit `sql`.
-    let uncommented = sql.replace("/*!", "/~!");
+    // It has the same length, so the tokens fit `sql`. A word may begin right after the version.
+    let mut uncommented = sql.replace("/*!", "/~!").into_bytes();
+    for (start, mark) in sql.match_indices("/*!") {
+        uncommented[start + mark.len()..]
+            .iter_mut()
+            .take_while(|byte| byte.is_ascii_digit())
+            .for_each(|byte| *byte = b'~');
+    }
     let word = |Token { kind, start, end }| {
         let text = match kind {
             Kind::Text | Kind::Unclosed => "'".to_owned(),
@@ -35,7 +41,7 @@ pub fn words(sql: &str) -> Vec<Word> {
         };
         Word { text, span: start..end }
     };
-    Lexer::new(uncommented.as_bytes(), &SESSION).tokens().map(word).collect()
+    Lexer::new(&uncommented, &SESSION).tokens().map(word).collect()
 }
 
 /// On either kind of server: MariaDB also runs what a `/*M!` comment holds.
@@ -59,6 +65,7 @@ mod tests {
         for opening in ["/*!", "/*!40101", "/*!80023", "/*!99999", "/*!999999", "/*M!", "/*M!100500"] {
             assert!(has_word(&format!("a {opening} ; */"), ";"), "{opening}");
             assert!(has_word(&format!("({opening} SELECT 1 */)"), "select"), "{opening}");
+            assert!(has_word(&format!("({opening}SELECT 1 */)"), "select"), "{opening}");
         }
         assert!(has_word("a /*M! it's */ ; b", ";"));
         assert!(!has_word("'/*! ; */' `/*M! ; */` /* /*! ; */", ";"));

@@ -143,11 +143,8 @@ impl Runner<'_> {
     async fn look(&mut self) -> Result<()> {
         self.claim.execute("DO 0").await?;
         if let Some(ended) = self.hops.try_join_next() {
-            let (name, fault) =
-                (self.subject.name, ended.expect("a hop does not panic").expect_err("a move does not end by itself"));
-            let is_lost = fault.fix.contains("otter recopy");
-            let fix = if is_lost { format!("run `otter reshard cancel {name}`, and start again") } else { fault.fix };
-            return Err(Fault { fix: format!("nothing has switched; {fix}"), ..fault });
+            let fault = ended.expect("a hop does not panic").expect_err("a move does not end by itself");
+            return Err(Fault { fix: format!("nothing has switched; {}", fault.fix), ..fault });
         }
         let job = self
             .subject

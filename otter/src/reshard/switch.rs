@@ -27,6 +27,7 @@ use crate::{
 const DRAIN_FACTOR: u32 = 4;
 /// Less than a fence lasts without a word from otter.
 const DRAIN_MAX: Duration = Duration::from_secs(2);
+const BROKER_LOST_FIX: &str = "restore the broker's data, and run the job again";
 
 /// Reads a server's topic from its end, to find where a note has landed.
 struct Lookout {
@@ -58,7 +59,7 @@ impl Lookout {
         // A topic that has not begun would begin after the grant.
         broker.barrier(fastrand::u64(..)).await?;
         let (mut link, _) = open_link(&broker, &subject.lookout_name(&shard.server)).await?;
-        let start = start_stream(&mut link, None, subject.name).await?;
+        let start = start_stream(&mut link, None, BROKER_LOST_FIX).await?;
         Ok(Self { link, start, connection: subject.connect(shard).await? })
     }
 
@@ -127,7 +128,7 @@ impl<'a> Switch<'a> {
             if broker.subscription(&name, None).await?.is_none() {
                 let mut link = broker.consume(&name).await?;
                 link.receive().await?;
-                start_stream(&mut link, Some(lookouts[&shard.server].start), subject.name).await?;
+                start_stream(&mut link, Some(lookouts[&shard.server].start), BROKER_LOST_FIX).await?;
             }
         }
         Ok(Self { subject, job, carriers, givers, takers, lookouts })

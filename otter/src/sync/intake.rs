@@ -10,7 +10,7 @@ use cdc_config::{Hop, Role};
 use cdc_link::Frame;
 use tokio::time::Instant;
 
-use super::{BrokerLink, Note, expect_frame, overflow::Overflow};
+use super::{BrokerLink, Note, expect_frame, lost_place_fix, overflow::Overflow};
 use crate::apply::{Failure, Lanes};
 
 /// Merging gains little past this, and a group is held in memory once for each connection.
@@ -26,7 +26,7 @@ const UNMARKED_BYTES_MAX: usize = 64 << 10;
 const REST_AFTER: Duration = Duration::from_mins(1);
 
 pub struct Intake {
-    sync: String,
+    fix_if_lost: String,
     batches: VecDeque<Batch>,
     bytes: usize,
     group_bytes: usize,
@@ -125,7 +125,7 @@ impl Intake {
     pub fn new(hop: &Hop, next: Cursor) -> Self {
         let is_site = hop.role != Role::OneWay;
         Self {
-            sync: hop.sync.clone(),
+            fix_if_lost: lost_place_fix(hop),
             batches: VecDeque::new(),
             bytes: 0,
             group_bytes: if is_site { SITE_GROUP_BYTES } else { GROUP_BYTES },
@@ -182,7 +182,7 @@ impl Intake {
     }
 
     fn add(&mut self, frame: Frame<cdc_link::ToConsumer>) -> Result<(), Failure> {
-        let Frame::Batch(batch) = expect_frame(frame, &self.sync)? else { return Ok(()) };
+        let Frame::Batch(batch) = expect_frame(frame, &self.fix_if_lost)? else { return Ok(()) };
         for entry in batch.entries() {
             match entry? {
                 (offset, Entry::Begin(_)) if !self.is_in_transaction => {

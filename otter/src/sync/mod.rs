@@ -217,21 +217,31 @@ pub async fn open_link(broker: &BrokerClient, name: &str) -> Result<(BrokerLink,
 }
 
 /// Asks for batches from a cursor, or else from the topic's end, and returns where they begin.
-pub async fn start_stream(link: &mut BrokerLink, from: Option<Cursor>, sync: &str) -> Result<Cursor> {
+pub async fn start_stream(link: &mut BrokerLink, from: Option<Cursor>, fix_if_lost: &str) -> Result<Cursor> {
     link.send(&FromConsumer::Start(from));
-    match expect_frame(link.receive().await?, sync)? {
+    match expect_frame(link.receive().await?, fix_if_lost)? {
         Frame::Message(ToConsumer::Started(start)) => Ok(start),
         _ => Err(out_of_step("start the stream")),
     }
 }
 
-fn expect_frame(frame: Frame<ToConsumer>, sync: &str) -> Result<Frame<ToConsumer>> {
+fn start_again(hop: &Hop) -> String {
+    match hop.is_move {
+        true => format!("run `otter reshard cancel {}`, and start again", hop.sync),
+        false => format!("copy every table again with `otter recopy {}`", hop.sync),
+    }
+}
+
+/// For a hop whose place the topic no longer holds.
+fn lost_place_fix(hop: &Hop) -> String {
+    let restore = format!("restore the broker's data and run `otter resume {}`, or ", hop.sync);
+    if hop.is_move { start_again(hop) } else { restore + &start_again(hop) }
+}
+
+fn expect_frame(frame: Frame<ToConsumer>, fix_if_lost: &str) -> Result<Frame<ToConsumer>> {
     match frame {
         Frame::Message(ToConsumer::Failed(fault)) if fault.recovery == Recovery::Stop => {
-            let fix = format!(
-                "restore the broker's data and run `otter resume {sync}`, or copy every table again with `otter recopy {sync}`"
-            );
-            Err(Fault { fix, ..fault })
+            Err(Fault { fix: fix_if_lost.to_owned(), ..fault })
         }
         Frame::Message(ToConsumer::Failed(fault)) => Err(fault),
         frame => Ok(frame),

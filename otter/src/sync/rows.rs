@@ -11,7 +11,7 @@ use cdc_format::describe_row;
 use cdc_program::{Fault, Result};
 use foldhash::HashMap;
 
-use super::{admission, session::Session, share::Share, sites, state::Phase};
+use super::{admission, session::Session, share::Share, sites, start_again, state::Phase};
 use crate::{
     apply::{Failure, Group, Manner},
     target::{self, Mapping, Screening, TargetTable, marks::NoteLane},
@@ -34,7 +34,9 @@ impl TargetTables {
     }
 
     pub fn forget(&mut self, names: &[cdc_change::TableName]) {
-        self.known.retain(|_, (_, table, _)| !names.contains(&table.name));
+        self.known.retain(|_, (_, table, _)| {
+            !names.iter().any(|name| *name == table.name || table.descendants.contains(name))
+        });
         self.screening = Screening::default();
     }
 }
@@ -91,6 +93,12 @@ pub struct Run<'a> {
     pub next_origin: &'a str,
     /// Notes to pass on to the next site down.
     pub relayed: Vec<&'a [u8]>,
+}
+
+impl Run<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.pieces.is_empty() && self.relayed.is_empty()
+    }
 }
 
 #[inline]
@@ -160,7 +168,8 @@ impl Session<'_> {
     async fn describe(&mut self, schema: &TableSchema) -> Result<TargetTable> {
         let name = self.sync.rename.table(&schema.name);
         let Some(create) = self.connection.create_table_sql(&name).await? else {
-            let fix = format!("copy it again with `otter recopy {} --tables {}`", self.name, schema.name);
+            let recopy = format!("copy it again with `otter recopy {} --tables {}`", self.name, schema.name);
+            let fix = if self.sync.is_move { start_again(self.sync) } else { recopy };
             return Err(Fault::stop(format!("{name} is gone from {}", self.connection.url), fix));
         };
         let table = self.connection.parse_table(&name, &create)?;
@@ -171,13 +180,7 @@ impl Session<'_> {
         let is_shared = self.sync.rename.merges(&schema.name) || self.sync.is_move;
         let is_excluded = admission::exclusion(self.config, self.sync, &schema.name);
         let mapping = Mapping { name: name.clone(), is_excluded: &is_excluded, is_shared };
-        TargetTable::new(
-            schema.clone(),
-            mapping,
-            (&table, &create),
-            self.cascades.to_children_of(&name),
-            &self.connection.server,
-        )
+        TargetTable::new(schema.clone(), mapping, (&table, &create), &self.cascades, &self.connection.server)
     }
 
     /// Sends the run's rows on their way, and empties it.

@@ -15,8 +15,9 @@ use cdc_program::{Fault, Result};
 use super::{
     BrokerLink, Caution,
     intake::{Intake, Stretch, Turn},
+    lost_place_fix,
     rows::{Run, Source, TargetTables, schema_of},
-    sites, start_stream,
+    sites, start_again, start_stream,
     state::{State, TableState},
 };
 use crate::{
@@ -50,6 +51,8 @@ pub struct Session<'a> {
     pub schemas: SchemaCache<TableSchema>,
     /// The offset of the newest mark that is written or on its way.
     pub marked: u64,
+    /// The offset that the broker was last told.
+    reported: u64,
     applied: cdc_monitor::Gauge,
 }
 
@@ -92,7 +95,7 @@ impl<'a> Session<'a> {
             }
         }
 
-        let start = start_stream(link, cursor, name).await?;
+        let start = start_stream(link, cursor, &lost_place_fix(sync)).await?;
         tracing::info!("{sync}: applying to {} from offset {}", connection.url, start.offset);
         let lanes = Lanes::new(connection.url.clone(), marks.clone(), sync.connections);
         let mut session = Self {
@@ -108,6 +111,7 @@ impl<'a> Session<'a> {
             schemas: SchemaCache::default(),
             skip: controls.skip.clone(),
             marked: start.offset,
+            reported: start.offset,
             applied: super::applied_gauge(sync),
             config,
             name,
@@ -153,7 +157,7 @@ impl<'a> Session<'a> {
     }
 
     async fn apply(&mut self, stretch: &Stretch) -> Result<(), Failure> {
-        let mut run = Run::default();
+        let (mut run, mut quiet_until) = (Run::default(), None);
         self.small_tables = if self.state.link.snapshot.is_some() { stretch.tables_ending() } else { BTreeSet::new() };
         for batch in &stretch.batches {
             let (header, mut schemas) = (batch.header(), Vec::new());
@@ -166,6 +170,8 @@ impl<'a> Session<'a> {
                         self.is_echo = self.reverse.as_deref() == Some(transaction.link)
                             || (self.sync.is_move && cdc_shard::is_housekeeping(transaction.link));
                         run.next_origin = transaction.origin;
+                        let is_quiet = offset > self.reported && run.is_empty() && self.lanes.is_idle();
+                        quiet_until = is_quiet.then(|| header.cursor_at(offset));
                     }
                     Entry::Commit if self.caution.is_searching && offset <= self.caution.until => {
                         self.submit(&mut run, header.cursor_at(offset), true).await?;
@@ -176,7 +182,12 @@ impl<'a> Session<'a> {
                     Entry::Commit | Entry::Mark { .. } => {}
                     Entry::Rows(_) if self.is_echo => {}
                     Entry::Rows(rows) => {
-                        self.add_rows(&mut run, schema_of(&schemas, rows)?, rows, offset, Source::Changes).await?
+                        let schema = schema_of(&schemas, rows)?;
+                        // If these rows fail, the lag counts from them, and not from a mark that may be much older.
+                        if let Some(cursor) = quiet_until.take_if(|_| self.state.is_live(&schema.name)) {
+                            self.report(cursor);
+                        }
+                        self.add_rows(&mut run, schema, rows, offset, Source::Changes).await?
                     }
                     Entry::Snapshot(id, _)
                         if self.state.link.snapshot.as_ref().is_none_or(|request| request.id != id) => {}
@@ -188,6 +199,9 @@ impl<'a> Session<'a> {
                     // The rest cannot share a transaction with rows.
                     entry => {
                         self.drain(&mut run, header.cursor_at(offset)).await?;
+                        if offset > self.reported {
+                            self.report(header.cursor_at(offset));
+                        }
                         Box::pin(self.apply_alone(entry, offset, header.cursor_at(end))).await?;
                         self.report(header.cursor_at(end));
                     }
@@ -214,11 +228,7 @@ impl<'a> Session<'a> {
             Entry::Ddl(ddl) => return self.change_schema(&ddl, offset, end).await.map_err(at_fault),
             Entry::Gap(gap) if is_skipped => serde_json::json!({"op": "gap", "reason": gap}),
             Entry::Gap(_) if !self.state.link.has_planned => return Ok(()),
-            Entry::Gap(gap) => {
-                return Err(at_fault(
-                    Fault::stop(gap, format!("copy every table again with `otter recopy {}`", self.name)).into(),
-                ));
-            }
+            Entry::Gap(gap) => return Err(at_fault(Fault::stop(gap, start_again(self.sync)).into())),
             Entry::Captures(captured) => {
                 self.leave_out(|name, _| !captured.covers(name))?;
                 self.state.link.needs_listing |= self.state.link.has_planned;
@@ -276,7 +286,8 @@ impl<'a> Session<'a> {
         run_transaction(&mut self.connection, &self.marks, end, statements).await
     }
 
-    fn report(&self, cursor: Cursor) {
+    fn report(&mut self, cursor: Cursor) {
+        self.reported = cursor.offset;
         let report = match self.state.link.snapshot.is_some() || self.needs_snapshot() {
             true => Report::Copying { tables_left: self.state.unfinished() },
             false => Report::Following,

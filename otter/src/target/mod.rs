@@ -13,7 +13,7 @@ use cdc_config::MysqlUrl;
 use cdc_ddl::{ForeignKey, Table};
 use cdc_mysql::Connection;
 use cdc_program::{Fault, Result};
-pub use table::{CLASH_GUARD, Mapping, TargetColumn, TargetTable, blank};
+pub use table::{CLASH_GUARD, Mapping, Reference, TargetColumn, TargetTable, blank};
 pub use writable::{Screening, check_no_trigger, check_writable, may_see_triggers, unaware_triggers};
 
 /// Otter reorders rows within a transaction, so foreign keys are checked only where a cascade must run. The source
@@ -66,6 +66,7 @@ pub async fn foreign_keys(connection: &mut Connection, condition: &str) -> Resul
 }
 
 /// The foreign keys on the target that change a child's rows, by child.
+#[derive(Default)]
 pub struct Cascades(BTreeMap<TableName, Vec<ForeignKey>>);
 
 pub fn cascading_keys(table: &Table) -> impl Iterator<Item = &ForeignKey> {
@@ -76,7 +77,7 @@ impl Cascades {
     pub async fn load(connection: &mut Connection) -> Result<Self> {
         let children: BTreeSet<_> =
             foreign_keys(connection, "TRUE").await?.into_iter().map(|(_, child, _)| child).collect();
-        let mut cascades = Self(BTreeMap::new());
+        let mut cascades = Self::default();
         cascades.refresh(connection, children.into_iter().collect()).await?;
         Ok(cascades)
     }
@@ -97,6 +98,15 @@ impl Cascades {
 
     pub fn of(&self, child: &TableName) -> impl Iterator<Item = &ForeignKey> {
         self.0.get(child).into_iter().flatten()
+    }
+
+    pub fn descendants_of(&self, root: &TableName) -> BTreeSet<TableName> {
+        let (mut found, mut unvisited) = (BTreeSet::new(), vec![root]);
+        while let Some(parent) = unvisited.pop() {
+            let children = self.0.iter().filter(|(_, keys)| keys.iter().any(|key| key.parent == *parent));
+            unvisited.extend(children.map(|(child, _)| child).filter(|&child| found.insert(child.clone())));
+        }
+        found
     }
 
     pub fn to_children_of<'a>(&'a self, parent: &'a TableName) -> impl Iterator<Item = &'a ForeignKey> {

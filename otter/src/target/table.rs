@@ -1,9 +1,13 @@
 //! How one source table's rows go into its table on the target, worked out once for each definition.
 
+use std::collections::BTreeSet;
+
 use cdc_change::{Cell, Column, ColumnKind, Row, TableName, TableSchema};
 use cdc_ddl::{ForeignKey, Index, Table};
 use cdc_mysql::{Server, quote, quote_table};
 use cdc_program::{Fault, Result};
+
+use super::Cascades;
 
 /// The largest integer, and a plus.
 pub const CLASH_GUARD: &str = "18446744073709551615 + ";
@@ -20,6 +24,13 @@ pub struct TargetColumn {
     pub quoted: String,
     pub kind: ColumnKind,
     pub is_written: bool,
+}
+
+/// A foreign key of the target's table.
+pub struct Reference {
+    pub parent: TableName,
+    /// Those of its columns that are integers of the source, each with its name in the parent.
+    pub integers: Vec<(usize, String)>,
 }
 
 pub struct TargetTable {
@@ -39,8 +50,9 @@ pub struct TargetTable {
     /// Deleting a row and inserting it anew would lose these.
     pub has_own_columns: bool,
     pub cascades_on_delete: bool,
-    /// It has a foreign key, so a cascade may reach it.
-    pub has_parents: bool,
+    pub references: Vec<Reference>,
+    /// The tables whose rows a cascade from this one can change.
+    pub descendants: BTreeSet<TableName>,
     /// The columns whose change cascades.
     pub cascading_columns: Vec<usize>,
     /// Every column has the source's very type, so no value can be cut.
@@ -56,11 +68,11 @@ pub struct TargetTable {
 }
 
 impl TargetTable {
-    pub fn new<'a>(
+    pub fn new(
         source: TableSchema,
         mapping: Mapping<'_>,
         (target, create): (&Table, &[u8]),
-        children: impl Iterator<Item = &'a ForeignKey>,
+        cascades: &Cascades,
         server: &Server,
     ) -> Result<Self> {
         let Mapping { name, is_excluded, is_shared } = mapping;
@@ -115,7 +127,13 @@ impl TargetTable {
         // A virtual column need not be logged, so its key can change unseen.
         let watched = |index: &&Index| parts(index).filter(|parts| parts.iter().all(|&part| columns[part].is_written));
 
-        let children: Vec<_> = children.collect();
+        let reference = |key: &ForeignKey| {
+            let integer =
+                |(own, theirs): (&String, &String)| Some((integer_column(&source, &columns, own)?, theirs.clone()));
+            let integers = key.columns.iter().zip(&key.parent_columns).filter_map(integer).collect();
+            Reference { parent: key.parent.clone(), integers }
+        };
+        let children: Vec<_> = cascades.to_children_of(&name).collect();
         let referenced = children.iter().filter(|key| key.acts_on_update).flat_map(|key| &key.parent_columns);
         let quoted = quote_table(&name);
         Ok(Self {
@@ -140,7 +158,8 @@ impl TargetTable {
             zoned_columns: zoned_columns(target, create).filter_map(in_source).collect(),
             has_own_columns: own().next().is_some(),
             cascades_on_delete: children.iter().any(|key| key.acts_on_delete),
-            has_parents: !target.foreign_keys.is_empty(),
+            references: target.foreign_keys.iter().map(reference).collect(),
+            descendants: cascades.descendants_of(&name),
             cascading_columns: referenced.filter_map(|name| in_source(name)).collect(),
             packet_bytes_max: server.packet_bytes_max,
             source,
@@ -152,6 +171,10 @@ impl TargetTable {
         })
     }
 
+    pub fn integer_column(&self, name: &str) -> Option<usize> {
+        integer_column(&self.source, &self.columns, name)
+    }
+
     /// Whether the source logged every column that is to be written.
     #[inline]
     pub fn is_whole(&self, row: Row<'_>) -> bool {
@@ -160,6 +183,12 @@ impl TargetTable {
             .zip(row.cells())
             .all(|(column, cell)| !column.is_written || (cell != Cell::Absent && !column.kind.is_edit(cell)))
     }
+}
+
+/// The position of a column, if it is an integer and the target has the source's values in it.
+fn integer_column(source: &TableSchema, columns: &[TargetColumn], name: &str) -> Option<usize> {
+    let position = source.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
+    position.filter(|&at| columns[at].is_written && matches!(columns[at].kind, ColumnKind::Integer { .. }))
 }
 
 /// SHOW CREATE TABLE has a line for each column.

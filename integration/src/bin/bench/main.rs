@@ -116,7 +116,7 @@ impl Bench {
 async fn main() {
     let Arguments { benchmarks, scale } = Arguments::parse();
     for scale in scale {
-        run(Bench { flavor: Flavor::under_test()[0], scale }, &benchmarks).await;
+        run(Bench { flavor: Flavor::first(), scale }, &benchmarks).await;
     }
 }
 

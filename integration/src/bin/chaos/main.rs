@@ -38,7 +38,7 @@ struct Arguments {
 #[tokio::main]
 async fn main() {
     let Arguments { faults, seed, soak } = Arguments::parse();
-    let flavor = Flavor::under_test()[0];
+    let flavor = Flavor::first();
     println!("{flavor}, seed {seed}");
     let mut world = World::start(flavor, seed).await;
     match soak {

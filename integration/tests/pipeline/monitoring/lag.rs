@@ -68,3 +68,21 @@ async fn lag_is_zero_on_an_idle_source_and_rises_behind_the_stage_that_is_stuck(
     await_no_lag(&pipeline.suite).await;
     pipeline.assert_converges().await;
 }
+
+#[tokio::test]
+async fn a_sync_that_stops_is_behind_only_from_the_change_at_fault() {
+    let mut pipeline = Pipeline::new(Flavor::preferred(), &[]).await;
+    let all = integration::config::one_way(SYNC, &pipeline.source.url(), &pipeline.target.url(), "shop");
+    pipeline.suite.configure(&all.replace("tables = [\"shop.*", "tables = [\"shop.item"));
+    pipeline.source.sql("CREATE TABLE shop.item (id INT PRIMARY KEY); CREATE TABLE shop.other (n INT)").await;
+    pipeline.start().await;
+    pipeline.target.sql("INSERT INTO shop.item VALUES (1)").await;
+    pipeline.source.sql("INSERT INTO shop.other VALUES (1), (2), (3)").await;
+    pipeline.suite.wait(SYNC).await;
+    let offset = async || metric(pipeline.suite.broker_address(), "cdc_reader_offset{kind=\"sync\"").await.unwrap();
+    let before = offset().await;
+
+    pipeline.source.sql("INSERT INTO shop.item VALUES (1)").await;
+    until("the sync stops", async || pipeline.suite.status(SYNC).await["state"] == "stopped").await;
+    assert!(offset().await >= before);
+}

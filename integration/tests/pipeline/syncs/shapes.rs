@@ -7,12 +7,13 @@ use mysql_async::prelude::Queryable;
 use super::following;
 use crate::flavors;
 
-const STATEMENTS: usize = 1500;
+const STATEMENTS: usize = 3000;
+const BACKLOGS: usize = 15;
 
 fn any_statement(dice: &mut Rng) -> String {
     let [id, other, n] = [(); 3].map(|()| dice.u8(..12));
     let column = dice.u8(..70);
-    match dice.u8(..13) {
+    match dice.u8(..19) {
         0 => format!("DELETE FROM team WHERE id = {id}"),
         1 | 2 => format!("INSERT IGNORE INTO team VALUES ({id}, {other}, 0)"),
         3 => format!("UPDATE IGNORE team SET {} = {other} WHERE id = {id}", ["id", "code", "n"][usize::from(n % 3)]),
@@ -23,6 +24,11 @@ fn any_statement(dice: &mut Rng) -> String {
         9 => format!("REPLACE INTO wide (id, c{column}) VALUES ({id}, {n})"),
         10 => format!("UPDATE wide SET c{column} = NULLIF({n}, 0), at = at WHERE id = {id}"),
         11 => format!("UPDATE wide SET c{column} = {n}, c0 = c1 WHERE id < {id}"),
+        12 | 13 => format!("INSERT IGNORE INTO game VALUES ({id}, {other}, {n})"),
+        14 => format!("UPDATE IGNORE game SET {} = {other} WHERE id = {id}", ["home", "guest"][usize::from(n % 2)]),
+        15 => format!("DELETE FROM game WHERE id = {id}"),
+        16 => format!("INSERT IGNORE INTO goal VALUES ({id}, {other})"),
+        17 => format!("DELETE FROM goal WHERE game = {id}"),
         _ => format!("UPDATE team SET n = n + 1 WHERE id < {id}"),
     }
 }
@@ -35,6 +41,10 @@ async fn cascades_and_large_rows_end_equal_and_a_missing_one_is_put_back() {
          CREATE TABLE player (id INT PRIMARY KEY, team INT, captain INT, story TEXT,
              FOREIGN KEY (team) REFERENCES team (code) ON DELETE CASCADE ON UPDATE CASCADE,
              FOREIGN KEY (captain) REFERENCES player (id) ON DELETE SET NULL);
+         CREATE TABLE game (id INT PRIMARY KEY, home INT, guest INT,
+             FOREIGN KEY (home) REFERENCES team (id) ON DELETE CASCADE,
+             FOREIGN KEY (guest) REFERENCES team (id) ON DELETE SET NULL);
+         CREATE TABLE goal (game INT, minute INT, FOREIGN KEY (game) REFERENCES game (id) ON DELETE CASCADE);
          CREATE TABLE wide (id INT PRIMARY KEY, at DATETIME(6) DEFAULT NOW(6) ON UPDATE NOW(6){columns})"
     );
     for flavor in flavors() {
@@ -42,13 +52,15 @@ async fn cascades_and_large_rows_end_equal_and_a_missing_one_is_put_back() {
         let mut source = pipeline.source.connect().await;
         source.query_drop("USE shop").await.unwrap();
         // Each backlog is one group, and a later write would hide what an earlier one got wrong.
-        for _ in 0..10 {
+        for _ in 0..BACKLOGS {
             pipeline.suite.kill(Program::Otter);
-            let statements = Vec::from_iter((0..STATEMENTS / 10).map(|_| any_statement(&mut dice)));
+            let statements = Vec::from_iter((0..STATEMENTS / BACKLOGS).map(|_| any_statement(&mut dice)));
             source.query_drop(statements.join(";")).await.unwrap();
             pipeline.suite.start(Program::Otter).await;
             pipeline.assert_converges().await;
         }
+        // A group that failed would be tried again one change at a time, and hide a fault in its order.
+        assert_eq!(pipeline.suite.log(Program::Otter).matches("applying to").count(), BACKLOGS + 1);
         pipeline.target.sql("DELETE FROM shop.wide").await;
         pipeline.source.sql("UPDATE shop.wide SET c5 = -1").await;
         pipeline.assert_converges().await;

@@ -40,7 +40,7 @@ impl SiteTable {
         let hint = format!(" FORCE INDEX ({})", quote(&key_index(&table, &schema).expect("it was checked").name));
         let (encoded, mapping) =
             (schema.encode().into(), Mapping { name: name.clone(), is_excluded: &|_| false, is_shared: false });
-        let target = TargetTable::new(schema, mapping, (&table, &create), [].into_iter(), &connection.server)?;
+        let target = TargetTable::new(schema, mapping, (&table, &create), &Default::default(), &connection.server)?;
         Ok(Some(Self { target, encoded, hint }))
     }
 

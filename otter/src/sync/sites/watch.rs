@@ -28,7 +28,7 @@ use super::{
 use crate::{
     apply::{Failure, run_statements},
     sync::{
-        BrokerLink, expect_frame, open_link,
+        BrokerLink, expect_frame, lost_place_fix, open_link,
         rows::{keyed_rows, schema_of},
         schema_change::moves,
         start_stream,
@@ -75,7 +75,7 @@ struct Reader {
 
 async fn subscribe(broker: &BrokerClient, hop: &Hop, from: Option<Cursor>) -> Result<(BrokerLink, Cursor)> {
     let (mut link, _) = open_link(broker, &format!("{}{}", hop.name, cdc_link::SEEN_SUFFIX)).await?;
-    let start = start_stream(&mut link, from, &hop.sync).await?;
+    let start = start_stream(&mut link, from, &lost_place_fix(hop)).await?;
     Ok((link, start))
 }
 
@@ -168,7 +168,7 @@ impl Reader {
         loop {
             tokio::select! {
                 frame = link.receive() => {
-                    if let Frame::Batch(batch) = expect_frame(frame?, &self.hop.sync)? {
+                    if let Frame::Batch(batch) = expect_frame(frame?, &lost_place_fix(&self.hop))? {
                         self.read(&batch).await?;
                     }
                 }

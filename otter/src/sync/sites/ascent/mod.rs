@@ -50,7 +50,7 @@ use crate::{
     sync::{
         BrokerLink, Caution, expect_frame,
         intake::{Intake, Stretch, Turn},
-        start_stream,
+        lost_place_fix, start_stream,
     },
     target::{self, marks::Marks},
 };
@@ -133,10 +133,10 @@ impl<'a> Ascent<'a> {
         let heart = Heart::connect(&connection.url, &marks, &watch.knowledge).await?;
         tokio::select! {
             caught_up = wait_for_topic(&heart) => caught_up?,
-            frame = link.receive() => expect_frame(frame?, &hop.sync).map(drop)?,
+            frame = link.receive() => expect_frame(frame?, &lost_place_fix(hop)).map(drop)?,
         }
 
-        let start = start_stream(link, cursor, &hop.sync).await?;
+        let start = start_stream(link, cursor, &lost_place_fix(hop)).await?;
         let mut ascent = Self {
             lanes: Lanes::new(connection.url.clone(), marks.clone(), hop.connections).brief(),
             intake: Intake::new(hop, start),
