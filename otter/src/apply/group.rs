@@ -39,6 +39,8 @@ use crate::target::TargetTable;
 /// From either of these on, sending a whole row costs more than a statement of its own.
 const LARGE_ROW_BYTES: usize = 8 << 10;
 const LARGE_ROW_COLUMNS: usize = 64;
+/// So few rows of a table are not worth two statements.
+const FEW_ROWS: usize = 16;
 const CASCADES_ON: &str = "SET foreign_key_checks = 1";
 const CASCADES_OFF: &str = "SET foreign_key_checks = 0";
 
@@ -249,7 +251,9 @@ impl<'a> Group<'a> {
             let rivals: Vec<_> = earlier.iter().filter(|other| other.tables.contains_key(name)).collect();
             let waits =
                 must_wait || pending.has_statements || rivals.iter().any(|other| is_entangled || other.tables[name]);
-            let is_late = |key: &Key| waits || rivals.iter().any(|other| other.keys.contains(&key.hash));
+            let is_taken = |key: &Key| rivals.iter().any(|other| other.keys.contains(&key.hash));
+            let waits = waits || (pending.nets.len() <= FEW_ROWS && pending.nets.keys().any(is_taken));
+            let is_late = |key: &Key| waits || is_taken(key);
             let (late, early): (Vec<_>, Vec<_>) = pending.nets.iter().partition(|(key, _)| is_late(key));
             pending.write(early.into_iter(), &mut script.early)?;
             pending.write(late.into_iter(), &mut script.late)?;

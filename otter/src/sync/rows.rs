@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use super::{admission, session::Session, share::Share, sites, start_again, state::Phase};
 use crate::{
     apply::{Failure, Group, Manner},
-    target::{self, Mapping, Screening, TargetTable, marks::NoteLane},
+    target::{self, Mapping, Outlines, Screening, TargetTable, marks::NoteLane},
 };
 
 const DESCRIPTION_CHARS_MAX: usize = 300;
@@ -26,6 +26,7 @@ pub struct TargetTables {
     /// By the address of the source's schema, which the entry keeps taken.
     known: HashMap<usize, Known>,
     screening: Screening,
+    outlines: Outlines,
 }
 
 impl TargetTables {
@@ -37,7 +38,7 @@ impl TargetTables {
         self.known.retain(|_, (_, table, _)| {
             !names.iter().any(|name| *name == table.name || table.descendants.contains(name))
         });
-        self.screening = Screening::default();
+        (self.screening, self.outlines) = Default::default();
     }
 }
 
@@ -167,7 +168,11 @@ impl Session<'_> {
 
     async fn describe(&mut self, schema: &TableSchema) -> Result<TargetTable> {
         let name = self.sync.rename.table(&schema.name);
-        let Some(create) = self.connection.create_table_sql(&name).await? else {
+        let create = match self.sync.role {
+            Role::Down => self.connection.create_table_sql(&name).await?,
+            _ => self.targets.outlines.create_table_sql(&mut self.connection, &name).await?,
+        };
+        let Some(create) = create else {
             let recopy = format!("copy it again with `otter recopy {} --tables {}`", self.name, schema.name);
             let fix = if self.sync.is_move { start_again(self.sync) } else { recopy };
             return Err(Fault::stop(format!("{name} is gone from {}", self.connection.url), fix));

@@ -3,6 +3,7 @@
 pub mod brief;
 pub mod ddl;
 pub mod marks;
+mod outlines;
 mod table;
 mod writable;
 
@@ -13,6 +14,7 @@ use cdc_config::MysqlUrl;
 use cdc_ddl::{ForeignKey, Table};
 use cdc_mysql::Connection;
 use cdc_program::{Fault, Result};
+pub use outlines::Outlines;
 pub use table::{CLASH_GUARD, Mapping, Reference, TargetColumn, TargetTable, blank};
 pub use writable::{Screening, check_no_trigger, check_writable, may_see_triggers, unaware_triggers};
 

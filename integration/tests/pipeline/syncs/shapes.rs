@@ -1,10 +1,10 @@
 //! Backlogs on the tables that otter applies in ways of their own.
 
 use fastrand::Rng;
-use integration::Program;
+use integration::{Pipeline, Program, SYNC};
 use mysql_async::prelude::Queryable;
 
-use super::following;
+use super::{following, stop_of};
 use crate::flavors;
 
 const STATEMENTS: usize = 3000;
@@ -64,5 +64,44 @@ async fn cascades_and_large_rows_end_equal_and_a_missing_one_is_put_back() {
         pipeline.target.sql("DELETE FROM shop.wide").await;
         pipeline.source.sql("UPDATE shop.wide SET c5 = -1").await;
         pipeline.assert_converges().await;
+    }
+}
+
+/// More tables than otter reads one by one.
+const PLAIN_TABLES: usize = 110;
+
+#[tokio::test]
+async fn the_last_of_very_many_tables_is_known_as_well_as_the_first() {
+    let plain = || (0..PLAIN_TABLES).map(|n| format!("shop.plain_{n}"));
+    let tables: String = plain().map(|name| format!("CREATE TABLE {name} (id INT PRIMARY KEY); ")).collect();
+    let odd = "USE shop; CREATE TABLE `odd``s` (`i``d` VARBINARY(9), n INT UNSIGNED ZEROFILL, e ENUM('it''s', 'b') NOT NULL,
+                   t TINYTEXT CHARSET latin1, at TIMESTAMP(3) NULL, f FLOAT(5,2), j JSON, g POINT, PRIMARY KEY (`i``d`(4), n));
+               CREATE TABLE swapped (id INT PRIMARY KEY, slot INT UNIQUE); INSERT INTO swapped VALUES (1, 1), (2, 2);
+               CREATE TABLE computed (id INT PRIMARY KEY, twice INT AS (2 * id) STORED);
+               CREATE TABLE mood (id INT PRIMARY KEY, e ENUM('🦦', 'a\\\\b'));
+               CREATE TABLE price (id INT PRIMARY KEY, amount DECIMAL(5,2))";
+    for flavor in flavors() {
+        let mut pipeline = following(flavor, &(tables.clone() + odd), "").await;
+        let reads = "SHOW GLOBAL STATUS LIKE 'Com_show_create_table'";
+        let after_all = async |pipeline: &mut Pipeline, id: u32, last: &str| {
+            pipeline.suite.kill(Program::Otter);
+            let inserts: String = plain().map(|name| format!("INSERT INTO {name} VALUES ({id}); ")).collect();
+            pipeline.source.sql(&format!("USE shop; {inserts}{last}")).await;
+            pipeline.suite.start(Program::Otter).await;
+        };
+        let changes = "INSERT INTO `odd``s` VALUES (x'ff00', 7, 'it''s', 'é', NOW(3), 999.99, '[1]', POINT(1, 2));
+             UPDATE swapped SET slot = 3 WHERE id = 2; UPDATE swapped SET slot = 2 WHERE id = 1;
+             UPDATE swapped SET slot = 1 WHERE id = 2; INSERT INTO computed (id) VALUES (1); INSERT INTO mood VALUES (1, 1), (2, 2)";
+        let (_, before): (String, usize) = pipeline.target.value(reads).await;
+        after_all(&mut pipeline, 1, changes).await;
+        pipeline.suite.wait(SYNC).await;
+        let (_, after): (String, usize) = pipeline.target.value(reads).await;
+        assert_eq!(after - before < PLAIN_TABLES, flavor.is_mysql_8_or_later());
+        assert_eq!(pipeline.suite.log(Program::Otter).matches("applying to").count(), 2);
+        pipeline.assert_converges().await;
+
+        pipeline.target.sql("ALTER TABLE shop.price MODIFY amount DECIMAL(5,1)").await;
+        after_all(&mut pipeline, 2, "INSERT INTO price VALUES (1, 0.25)").await;
+        assert!(stop_of(&pipeline, SYNC).await.contains("would change values"));
     }
 }
