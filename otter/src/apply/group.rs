@@ -378,7 +378,7 @@ impl<'a> Pending<'a> {
                 && self.is_sparing
                 && (is_wide || after.size_bytes() >= LARGE_ROW_BYTES)
             {
-                altered.push(RowChange::Update { before, after });
+                altered.push((before, after));
                 continue;
             }
             deleted.extend(deletes.then_some(key.row));
@@ -392,7 +392,7 @@ impl<'a> Pending<'a> {
         let mut sql = Sql::new(self.table, out);
         (sql.displaces, sql.is_sparing) = (self.overwrites, true);
         sql.delete(&deleted)?;
-        altered.into_iter().try_for_each(|change| sql.change(change, Match::Key, Expect::ItsRow))?;
+        sql.update_sparingly(altered)?;
         sql.insert(&upserted, Insertion::Upsert)?;
         sql.insert(&found, Insertion::IfMissing)?;
         sql.insert(&inserted, Insertion::New)

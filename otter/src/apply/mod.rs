@@ -31,6 +31,8 @@ pub enum Expect {
     Mark,
     /// One, or the target has drifted from the source.
     ItsRow,
+    /// This many, likewise.
+    TheirRows(u64),
     /// One, or a generated column has another value than at the source.
     SameComputed,
     /// This many, as an upsert counts a row twice if it overwrites another.

@@ -129,6 +129,9 @@ async fn run_packet(
             (Expect::ItsRow, 0) => {
                 return Ok(Some(Fault::stop("the target does not have that row", "put the row back as it was")));
             }
+            (Expect::TheirRows(rows), found) if found != rows => {
+                return Ok(Some(Fault::stop("the target does not have those rows", "put them back as they were")));
+            }
             (Expect::NoOverwrite(rows), found) if found > rows => {
                 let fix = "give each source table keys of its own, or a target table of its own";
                 return Ok(Some(Fault::stop("another source table has a row with that key", fix)));

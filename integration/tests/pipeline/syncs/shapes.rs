@@ -68,7 +68,7 @@ async fn cascades_and_large_rows_end_equal_and_a_missing_one_is_put_back() {
 }
 
 /// More tables than otter reads one by one.
-const PLAIN_TABLES: usize = 110;
+const PLAIN_TABLES: usize = 120;
 
 #[tokio::test]
 async fn the_last_of_very_many_tables_is_known_as_well_as_the_first() {
@@ -82,7 +82,11 @@ async fn the_last_of_very_many_tables_is_known_as_well_as_the_first() {
                CREATE TABLE price (id INT PRIMARY KEY, amount DECIMAL(5,2))";
     for flavor in flavors() {
         let mut pipeline = following(flavor, &(tables.clone() + odd), "").await;
-        let reads = "SHOW GLOBAL STATUS LIKE 'Com_show_create_table'";
+        let mut target = pipeline.target.connect().await;
+        let mut reads = async || {
+            let status = target.query_first::<(String, usize), _>("SHOW GLOBAL STATUS LIKE 'Com_show_create_table'");
+            status.await.unwrap().unwrap().1
+        };
         let after_all = async |pipeline: &mut Pipeline, id: u32, last: &str| {
             pipeline.suite.kill(Program::Otter);
             let inserts: String = plain().map(|name| format!("INSERT INTO {name} VALUES ({id}); ")).collect();
@@ -92,16 +96,57 @@ async fn the_last_of_very_many_tables_is_known_as_well_as_the_first() {
         let changes = "INSERT INTO `odd``s` VALUES (x'ff00', 7, 'it''s', 'é', NOW(3), 999.99, '[1]', POINT(1, 2));
              UPDATE swapped SET slot = 3 WHERE id = 2; UPDATE swapped SET slot = 2 WHERE id = 1;
              UPDATE swapped SET slot = 1 WHERE id = 2; INSERT INTO computed (id) VALUES (1); INSERT INTO mood VALUES (1, 1), (2, 2)";
-        let (_, before): (String, usize) = pipeline.target.value(reads).await;
+        let before = reads().await;
         after_all(&mut pipeline, 1, changes).await;
         pipeline.suite.wait(SYNC).await;
-        let (_, after): (String, usize) = pipeline.target.value(reads).await;
-        assert_eq!(after - before < PLAIN_TABLES, flavor.is_mysql_8_or_later());
+        assert_eq!(reads().await - before < PLAIN_TABLES, flavor.is_mysql_8_or_later());
         assert_eq!(pipeline.suite.log(Program::Otter).matches("applying to").count(), 2);
         pipeline.assert_converges().await;
 
         pipeline.target.sql("ALTER TABLE shop.price MODIFY amount DECIMAL(5,1)").await;
         after_all(&mut pipeline, 2, "INSERT INTO price VALUES (1, 0.25)").await;
         assert!(stop_of(&pipeline, SYNC).await.contains("would change values"));
+    }
+}
+
+/// A column's type, and two values that are unlike as literals.
+const UNLIKE_VALUES: [(&str, &str, &str); 16] = [
+    ("BIGINT", "-9223372036854775808", "9223372036854775807"),
+    ("BIGINT UNSIGNED", "18446744073709551615", "1"),
+    ("DECIMAL(65,30)", "CONCAT('-', REPEAT('9', 35), '.', REPEAT('9', 30))", "1e-30"),
+    ("DECIMAL(65,0)", "REPEAT('9', 65)", "-1"),
+    ("DOUBLE", "1.7976931348623157e308", "0.1e0 + 0.2e0"),
+    ("FLOAT", "1.2345678", "-3e38"),
+    ("VARCHAR(9) CHARSET utf8mb4", "'🦦 '", "''"),
+    ("CHAR(9) CHARSET latin1", "'ß€'", "'a'"),
+    ("TEXT CHARSET utf16", "'é🦦'", "'\\''"),
+    ("VARCHAR(9) CHARSET sjis", "'表'", "'a'"),
+    ("VARBINARY(9)", "x'ff005c'", "x'20'"),
+    ("ENUM('2', '1')", "'1'", "'no such member'"),
+    ("BIT(64)", "18446744073709551615", "1"),
+    ("TIME(1)", "'-838:59:58.5'", "0"),
+    ("DATE", "'0000-00-00'", "'2024-02-29'"),
+    ("DATETIME(6)", "'9999-12-31 23:59:59.999999'", "0"),
+];
+
+#[tokio::test]
+async fn wide_rows_that_are_updated_together_each_get_their_own_value() {
+    let kinds = UNLIKE_VALUES.iter().map(|(kind, ..)| *kind).chain(["INT"; 50]);
+    let columns: String = kinds.enumerate().map(|(n, kind)| format!(", c{n} {kind}")).collect();
+    let table = format!("CREATE TABLE shop.wide (n INT, side CHAR(1){columns}, PRIMARY KEY (n, side))");
+    for flavor in flavors() {
+        let mut pipeline = following(flavor, &table, "").await;
+        let (mut inserts, mut updates) = (String::new(), String::from("SET sql_mode = ''"));
+        for (n, (_, first, second)) in UNLIKE_VALUES.iter().enumerate() {
+            for (side, old, new) in [('a', second, *first), ('b', first, *second), ('c', first, "NULL")] {
+                inserts += &format!("; INSERT INTO shop.wide (n, side, c{n}) VALUES ({n}, '{side}', {old})");
+                updates += &format!("; UPDATE shop.wide SET c{n} = {new} WHERE n = {n} AND side = '{side}'");
+            }
+        }
+        pipeline.source.sql(&format!("SET sql_mode = ''{inserts}")).await;
+        pipeline.assert_converges().await;
+        pipeline.source.sql(&format!("BEGIN; {updates}; COMMIT")).await;
+        pipeline.assert_converges().await;
+        assert_eq!(pipeline.suite.log(Program::Otter).matches("applying to").count(), 1);
     }
 }

@@ -1,5 +1,7 @@
 //! The statements that change one table's rows.
 
+mod updates;
+
 use cdc_change::{Cell, Charset, ColumnKind, Damage, Row, RowChange};
 use cdc_mysql::{Connection, write_literal, write_string};
 
@@ -183,19 +185,12 @@ impl<'a> Sql<'a> {
                 before
             }
             RowChange::Update { before, after } => {
-                let is_sparing = self.is_sparing;
-                let is_set = |((column, cell), old): &((&TargetColumn, Cell), Cell)| {
-                    // A time that is left out may be set by the target's ON UPDATE.
-                    let is_time = matches!(column.kind, ColumnKind::DateTime { .. } | ColumnKind::Timestamp { .. });
-                    column.is_written && *cell != Cell::Absent && (!is_sparing || is_time || cell != old)
-                };
-                let mut assignments =
-                    table.columns.iter().zip(after.cells()).zip(before.cells()).filter(is_set).peekable();
-                if assignments.peek().is_none() {
+                let assigned = self.assigned(before, after);
+                if assigned.is_empty() {
                     return Ok(());
                 }
                 self.push(&format!("UPDATE {} SET ", table.quoted));
-                for ((column, cell), _) in assignments {
+                for (column, cell) in assigned.into_iter().map(|(at, cell)| (&table.columns[at], cell)) {
                     self.push(&column.quoted);
                     self.push("=");
                     match cell {
@@ -215,6 +210,18 @@ impl<'a> Sql<'a> {
         self.push(" LIMIT 1");
         self.finish(expect);
         change.after().filter(|_| expect == Expect::ItsRow).map_or(Ok(()), |after| self.verify(after))
+    }
+
+    /// The columns that an UPDATE sets, with their values.
+    fn assigned<'r>(&self, before: Row<'r>, after: Row<'r>) -> Vec<(usize, Cell<'r>)> {
+        let is_set = |at: usize, cell: Cell, old: Cell| {
+            let TargetColumn { kind, is_written, .. } = &self.table.columns[at];
+            // A time that is left out may be set by the target's ON UPDATE.
+            let is_time = matches!(kind, ColumnKind::DateTime { .. } | ColumnKind::Timestamp { .. });
+            *is_written && cell != Cell::Absent && (!self.is_sparing || is_time || cell != old)
+        };
+        let cells = (0..self.table.columns.len()).zip(after.cells()).zip(before.cells());
+        cells.filter_map(|((at, cell), old)| is_set(at, cell, old).then_some((at, cell))).collect()
     }
 
     fn condition(&mut self, row: Row<'_>, found_by: Match) -> Result<(), Damage> {
