@@ -43,10 +43,6 @@ pub async fn any_parameter_meets_any_column(twins: &mut Twins) {
     ];
     for column in "uid n name bytes price big ratio small level tags flags born seen stamp span y".split(' ') {
         for parameter in texts.map(Value::from).into_iter().chain(numbers.clone()).chain(times.clone()) {
-            // The manual names this limit.
-            if twins.whole.server_version().0 == 5 && matches!(parameter, Value::Time(..)) && column != "span" {
-                continue;
-            }
             let sql = format!("SELECT COUNT(*) FROM user WHERE uid BETWEEN 0 AND 60 AND {column} <= ?");
             let parameters = Params::Positional(vec![parameter.clone()]);
             let (found, message) = reply(twins.routed.exec_iter(&sql, parameters.clone()).await, false).await;

@@ -5,6 +5,7 @@
 
 use std::{ops::Range, rc::Rc};
 
+use cdc_change::ColumnKind;
 use foldhash::HashMap;
 use mysql_common::constants::{ColumnType, Command};
 
@@ -15,6 +16,7 @@ use super::{
 };
 use crate::{
     failure::{Code, Failure, Result, refuse, unreadable},
+    plan::Plan,
     protocol::{Column, Described, Done, Outcome, Parameters, fits},
     sql::{Edits, Kind, Sql, text},
 };
@@ -41,7 +43,7 @@ struct Template {
     /// Those that stand by themselves in an ORDER BY, where MySQL 8 takes a literal for a column's number and no parameter.
     sort_keys: Vec<usize>,
     /// The type of each, if the server derives it from the statement.
-    derived: Vec<ColumnType>,
+    derived: Vec<Option<ColumnType>>,
 }
 
 /// An execution that a shard can take as it is.
@@ -62,7 +64,7 @@ impl Template {
     }
 
     fn is_misfit(&self, index: usize, literal: &[u8]) -> bool {
-        self.derived.get(index).is_some_and(|kind| !fits(*kind, literal))
+        self.derived.get(index).copied().flatten().is_some_and(|kind| !fits(kind, literal))
     }
 
     /// Appends the text before a value and that value, or without one the text after the last.
@@ -74,6 +76,25 @@ impl Template {
             .iter()
             .for_each(|part| text.extend_from_slice(part));
     }
+}
+
+/// MySQL 5.7 tells no types. Its parameters act as literals do, except a TIME that is compared with another type, which
+/// as a literal takes today's date. So a TIME passes in a condition only after a TIME column, or in a CAST.
+fn kinds_on_mysql_5(sql: &Sql, plan: &Plan) -> Vec<Option<ColumnType>> {
+    let (mut kinds, mut is_in_condition, mut is_after_time) = (Vec::new(), false, false);
+    for at in sql.all() {
+        if sql.is(at, "?") {
+            let is_cast = sql.is(at + 1, "as");
+            kinds.push((is_in_condition && !is_after_time && !is_cast).then_some(ColumnType::MYSQL_TYPE_VAR_STRING));
+        } else if sql.is_any(at, &["where", "having", "join"]) {
+            is_in_condition = true;
+        } else if sql.is_name(at) {
+            let name = sql.lower_name(at);
+            let column = plan.tables.iter().find_map(|table| Some(&table.columns[table.column(&name)?]));
+            is_after_time = column.map_or(is_after_time, |column| matches!(column.kind, ColumnKind::Time { .. }));
+        }
+    }
+    kinds
 }
 
 fn id_of(request: &[u8]) -> u32 {
@@ -139,7 +160,9 @@ impl Session {
             return Err(unreadable("its parameters"));
         }
         if sql.is_for_mysql_8() {
-            template.derived = described.parameters.iter().map(|parameter| parameter.kind).collect();
+            template.derived = described.parameters.iter().map(|parameter| Some(parameter.kind)).collect();
+        } else if !sql.dialect.mariadb {
+            template.derived = kinds_on_mysql_5(&sql, &plan);
         }
         Ok((template, Some((link, described))))
     }
