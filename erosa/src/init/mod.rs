@@ -68,7 +68,9 @@ impl Init {
             ..fault
         })?;
         let next = match draft.target {
-            Some(_) => format!("start `eromanga serve`, `erosa run` and `otter run`, then `otter wait {SYNC}`"),
+            Some(_) => format!(
+                "check the target with `otter doctor`; start `eromanga serve`, `erosa run` and `otter run`, then `otter wait {SYNC}`"
+            ),
             None => format!("start `eromanga serve` and `erosa run`, then `eromanga tail {SOURCE}`"),
         };
         print_line(format!("next: {next}"))

@@ -31,12 +31,12 @@ use indexmap::IndexMap;
 
 use super::{
     Expect, Statement,
-    referents::Referents,
+    referents::{Referents, checked_parents},
     sql::{Insertion, Match, Sql},
 };
 use crate::target::TargetTable;
 
-/// From either of these on, sending a whole row costs more than a statement of its own.
+/// From either of these on, an upsert of a whole row costs more than an update of some columns.
 const LARGE_ROW_BYTES: usize = 8 << 10;
 const LARGE_ROW_COLUMNS: usize = 64;
 /// So few rows of a table are not worth two statements.
@@ -223,8 +223,10 @@ impl<'a> Group<'a> {
     }
 
     fn cascade(&mut self, table: &TargetTable, change: RowChange<'a>) -> Result<(), Damage> {
+        let checked: Vec<_> = self.tables.values().flat_map(|pending| checked_parents(pending.table, table)).collect();
         for pending in self.tables.values_mut() {
-            if !matches!(change, RowChange::Delete { before } if pending.may_follow_delete(table, before)) {
+            let may_follow = matches!(change, RowChange::Delete { before } if pending.may_follow_delete(table, before));
+            if !may_follow || checked.contains(&&pending.table.name) {
                 pending.write_in_order(&mut self.late)?;
             }
         }
@@ -390,7 +392,7 @@ impl<'a> Pending<'a> {
             rows.extend(net.after);
         }
         let mut sql = Sql::new(self.table, out);
-        (sql.displaces, sql.is_sparing) = (self.overwrites, true);
+        sql.displaces = self.overwrites;
         sql.delete(&deleted)?;
         sql.update_sparingly(altered)?;
         sql.insert(&upserted, Insertion::Upsert)?;

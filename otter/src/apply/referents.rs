@@ -6,7 +6,7 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use cdc_change::{Cell, Row, RowChange};
+use cdc_change::{Cell, Row, RowChange, TableName};
 use foldhash::{HashSet, fast::FixedState};
 
 use crate::target::{Reference, TargetTable};
@@ -43,6 +43,16 @@ impl Referents {
                 && (reference.parent != parent.name || is_unreferred(reference))
         })
     }
+}
+
+/// The tables in which the target may look for a child's other parents, as it sets one of the child's keys to NULL.
+pub fn checked_parents<'a>(
+    child: &'a TargetTable,
+    root: &TargetTable,
+) -> impl Iterator<Item = &'a TableName> + use<'a> {
+    let keys = &child.references;
+    let is_checked = keys.len() > 1 && keys.iter().any(|key| key.sets_null) && root.descendants.contains(&child.name);
+    keys.iter().filter(move |_| is_checked).map(|key| &key.parent)
 }
 
 /// `None` if a value is absent.

@@ -12,7 +12,7 @@ use crate::{
     apply::{Failure, Manner},
     job::transfer,
     sync::{exclusion, realign},
-    target::{Mapping, TargetTable, check_writable},
+    target::{Cascades, Mapping, TargetTable, check_writable},
     verify::{KEYS_MAX, Key, Pair, Rows, Scope, Sums},
 };
 
@@ -66,7 +66,7 @@ impl Check<'_> {
             let is_excluded = exclusion(self.config, self.hop, &source.name);
             let mapping = Mapping { name: target.name.clone(), is_excluded: &is_excluded, is_shared: false };
             let (schema, definition) = (source.table.schema(&source.name), (&target.table, &target.create[..]));
-            tables.push(TargetTable::new(schema, mapping, definition, &Default::default(), &pair.target().server)?);
+            tables.push(TargetTable::new(schema, mapping, definition, &Cascades::default(), &pair.target().server)?);
         }
 
         let keys: Vec<_> = differences.into_keys().collect();

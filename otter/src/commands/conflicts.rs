@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use crate::{
     apply::restoring_sql,
     sync::conflicts::{TABLE, Versions, table_name},
-    target::{self, Mapping, TargetTable},
+    target::{self, Cascades, Mapping, TargetTable},
 };
 
 const PAGE_ROWS: usize = 100;
@@ -274,7 +274,7 @@ async fn print_restore(config: &Config, hops: &[Hop], id: &str) -> Result<()> {
     let table = connection.table(name).await?.ok_or_else(|| Fault::stop(format!("{name} is gone"), by_hand))?;
     let mapping = Mapping { name: name.clone(), is_excluded: &|_| false, is_shared: false };
     let target =
-        TargetTable::new(versions.schema.clone(), mapping, (&table, &[]), &Default::default(), &connection.server);
+        TargetTable::new(versions.schema.clone(), mapping, (&table, &[]), &Cascades::default(), &connection.server);
     let target = target.map_err(|fault| Fault::stop(fault.error, by_hand))?;
     let restore = restoring_sql(&target, versions.change().ok_or_else(unknown)?)
         .map_err(|damage| Fault::stop(damage.to_string(), by_hand))?;

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     apply::Manner,
     job::{can_skip_locked, for_share, share_lock, transfer},
-    target::{Mapping, TargetTable},
+    target::{Cascades, Mapping, TargetTable},
     verify::{Definition, KEYS_MAX, Key, Pair, Range, Scope, values},
 };
 
@@ -94,7 +94,7 @@ impl<'a> Copier<'a> {
                 old.schema(old_name),
                 mapping,
                 (&table.0, &table.1),
-                &Default::default(),
+                &Cascades::default(),
                 &remote.server,
             )?);
         }

@@ -217,7 +217,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Forgets what was worked out for these tables of the target, and for their ancestors.
+    /// Forgets what was worked out for these tables of the target, and for those with foreign keys.
     pub(super) async fn note_changed(&mut self, mut targets: Vec<TableName>) -> Result<()> {
         targets.extend(self.cascades.refresh(&mut self.connection, targets.clone()).await?);
         self.targets.forget(&targets);

@@ -7,7 +7,7 @@ use cdc_program::{Fault, Result};
 use mysql_async::prelude::Queryable;
 
 use super::{admission, sites};
-use crate::target::{self, Mapping, TargetTable, marks::Marks};
+use crate::target::{self, Cascades, Mapping, TargetTable, marks::Marks};
 
 const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, REFERENCES, TRIGGER";
 
@@ -55,7 +55,7 @@ pub async fn examine(config: &Config, sync: &Hop, target: &mut Connection, probl
             target::check_writable(target, &there, &theirs).await?;
             let is_excluded = admission::exclusion(config, sync, &table);
             let mapping = Mapping { name: there.clone(), is_excluded: &is_excluded, is_shared: false };
-            TargetTable::new(ours.schema(&table), mapping, (&theirs, &[]), &Default::default(), &target.server)?;
+            TargetTable::new(ours.schema(&table), mapping, (&theirs, &[]), &Cascades::default(), &target.server)?;
             if !has_begun && !sync.overwrite && admission::has_rows(target, &there).await? {
                 let columns: Vec<_> = ours.columns.iter().filter(|column| !is_excluded(&column.name)).collect();
                 if !crate::verify::are_equal((&mut source, &table), (target, &there), &columns).await? {

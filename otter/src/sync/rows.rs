@@ -35,9 +35,9 @@ impl TargetTables {
     }
 
     pub fn forget(&mut self, names: &[cdc_change::TableName]) {
-        self.known.retain(|_, (_, table, _)| {
-            !names.iter().any(|name| *name == table.name || table.descendants.contains(name))
-        });
+        // What is known of a table with foreign keys, in either direction, names other tables and their columns.
+        let stands_alone = |table: &TargetTable| table.references.is_empty() && table.descendants.is_empty();
+        self.known.retain(|_, (_, table, _)| stands_alone(table) && !names.contains(&table.name));
         (self.screening, self.outlines) = Default::default();
     }
 }

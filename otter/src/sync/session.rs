@@ -170,8 +170,7 @@ impl<'a> Session<'a> {
                         self.is_echo = self.reverse.as_deref() == Some(transaction.link)
                             || (self.sync.is_move && cdc_shard::is_housekeeping(transaction.link));
                         run.next_origin = transaction.origin;
-                        let is_quiet = offset > self.reported && run.is_empty() && self.lanes.is_idle();
-                        quiet_until = is_quiet.then(|| header.cursor_at(offset));
+                        quiet_until = (run.is_empty() && self.lanes.is_idle()).then(|| header.cursor_at(offset));
                     }
                     Entry::Commit if self.caution.is_searching && offset <= self.caution.until => {
                         self.submit(&mut run, header.cursor_at(offset), true).await?;
@@ -185,7 +184,7 @@ impl<'a> Session<'a> {
                         let schema = schema_of(&schemas, rows)?;
                         // If these rows fail, the lag counts from them, and not from a mark that may be much older.
                         if let Some(cursor) = quiet_until.take_if(|_| self.state.is_live(&schema.name)) {
-                            self.report(cursor);
+                            self.report_if_later(cursor);
                         }
                         self.add_rows(&mut run, schema, rows, offset, Source::Changes).await?
                     }
@@ -199,9 +198,7 @@ impl<'a> Session<'a> {
                     // The rest cannot share a transaction with rows.
                     entry => {
                         self.drain(&mut run, header.cursor_at(offset)).await?;
-                        if offset > self.reported {
-                            self.report(header.cursor_at(offset));
-                        }
+                        self.report_if_later(header.cursor_at(offset));
                         Box::pin(self.apply_alone(entry, offset, header.cursor_at(end))).await?;
                         self.report(header.cursor_at(end));
                     }
@@ -284,6 +281,12 @@ impl<'a> Session<'a> {
     pub async fn save(&mut self, end: Option<Cursor>, mut statements: Vec<Statement>) -> Result<(), Failure> {
         statements.extend(self.state.take_statements(&self.marks));
         run_transaction(&mut self.connection, &self.marks, end, statements).await
+    }
+
+    fn report_if_later(&mut self, cursor: Cursor) {
+        if cursor.offset > self.reported {
+            self.report(cursor);
+        }
     }
 
     fn report(&mut self, cursor: Cursor) {

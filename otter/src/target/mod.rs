@@ -27,8 +27,8 @@ const SETTINGS: &str = "SET @otter_apply = 1, foreign_key_checks = 0, innodb_loc
 pub async fn connect(url: &MysqlUrl) -> Result<Connection> {
     let mut connection = Connection::open(url).await?;
     connection.execute(SETTINGS).await?;
-    // It takes no gap locks. A server that logs statements cannot run InnoDB writes at that level.
-    if connection.one("SELECT @@binlog_format <> 'STATEMENT' OR NOT @@log_bin").await? {
+    // It takes no gap locks.
+    if !connection.server.logs_statements {
         connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
     }
     Ok(connection)

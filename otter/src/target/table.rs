@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cdc_change::{Cell, Column, ColumnKind, Row, TableName, TableSchema};
+use cdc_change::{Cell, Charset, Column, ColumnKind, Row, TableName, TableSchema};
 use cdc_ddl::{ForeignKey, Index, Table};
 use cdc_mysql::{Server, quote, quote_table};
 use cdc_program::{Fault, Result};
@@ -31,6 +31,7 @@ pub struct Reference {
     pub parent: TableName,
     /// Those of its columns that are integers of the source, each with its name in the parent.
     pub integers: Vec<(usize, String)>,
+    pub sets_null: bool,
 }
 
 pub struct TargetTable {
@@ -65,6 +66,8 @@ pub struct TargetTable {
     pub zoned_columns: Vec<usize>,
     pub is_shared: bool,
     pub packet_bytes_max: usize,
+    /// An UPDATE that scans it waits for rows that it does not change.
+    pub locks_what_it_scans: bool,
 }
 
 impl TargetTable {
@@ -76,6 +79,13 @@ impl TargetTable {
         server: &Server,
     ) -> Result<Self> {
         let Mapping { name, is_excluded, is_shared } = mapping;
+        let may_cut_text = source.columns.iter().any(|column| {
+            let there = target.column(&column.name).map(|index| &target.columns[index]);
+            there.is_some_and(|there| {
+                matches!(there.kind, ColumnKind::Text { .. })
+                    && (&there.declared, &there.kind) != (&column.declared, &column.kind)
+            })
+        });
         let (mut columns, mut is_identical) = (Vec::new(), true);
         for (index, column) in source.columns.iter().enumerate() {
             let there = if is_excluded(&column.name) { None } else { Some(counterpart(column, &name, target)?) };
@@ -89,7 +99,8 @@ impl TargetTable {
                 (&there.declared, &there.kind, there.nullable) == (&column.declared, &column.kind, column.nullable)
             });
             let is_written = there.is_some_and(|there| !there.generated);
-            columns.push(TargetColumn { quoted: quote(&column.name), kind: column.kind.clone(), is_written });
+            let kind = if may_cut_text { undeprecated(&column.kind) } else { column.kind.clone() };
+            columns.push(TargetColumn { quoted: quote(&column.name), kind, is_written });
         }
 
         let in_source = |name: &str| {
@@ -131,7 +142,7 @@ impl TargetTable {
             let integer =
                 |(own, theirs): (&String, &String)| Some((integer_column(&source, &columns, own)?, theirs.clone()));
             let integers = key.columns.iter().zip(&key.parent_columns).filter_map(integer).collect();
-            Reference { parent: key.parent.clone(), integers }
+            Reference { parent: key.parent.clone(), integers, sets_null: key.sets_null }
         };
         let children: Vec<_> = cascades.to_children_of(&name).collect();
         let referenced = children.iter().filter(|key| key.acts_on_update).flat_map(|key| &key.parent_columns);
@@ -144,13 +155,7 @@ impl TargetTable {
                 .then(|| upsert_clause(&quoted, &columns, &source.key, is_simple, server))
                 .flatten(),
             unique_columns: others.iter().flat_map(|index| watched(index).unwrap_or_else(every_column)).collect(),
-            may_cut_text: source.columns.iter().any(|column| {
-                let there = target.column(&column.name).map(|index| &target.columns[index]);
-                there.is_some_and(|there| {
-                    matches!(there.kind, ColumnKind::Text { .. })
-                        && (&there.declared, &there.kind) != (&column.declared, &column.kind)
-                })
-            }),
+            may_cut_text,
             needs_lax_mode: source.columns.iter().any(|column| {
                 column.generated
                     || matches!(column.kind, ColumnKind::Float | ColumnKind::Double) && column.declared.contains('(')
@@ -162,6 +167,7 @@ impl TargetTable {
             descendants: cascades.descendants_of(&name),
             cascading_columns: referenced.filter_map(|name| in_source(name)).collect(),
             packet_bytes_max: server.packet_bytes_max,
+            locks_what_it_scans: server.logs_statements,
             source,
             name,
             quoted,
@@ -185,9 +191,18 @@ impl TargetTable {
     }
 }
 
+/// MySQL 8 warns of each literal in these character sets, which would pass for a cut. Their bytes mean the same in the others.
+fn undeprecated(kind: &ColumnKind) -> ColumnKind {
+    match kind {
+        ColumnKind::Text { charset: Charset::Utf8mb3 } => ColumnKind::Text { charset: Charset::Utf8mb4 },
+        ColumnKind::Text { charset: Charset::Ucs2 } => ColumnKind::Text { charset: Charset::Utf16 },
+        other => other.clone(),
+    }
+}
+
 /// The position of a column, if it is an integer and the target has the source's values in it.
 fn integer_column(source: &TableSchema, columns: &[TargetColumn], name: &str) -> Option<usize> {
-    let position = source.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
+    let position = source.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
     position.filter(|&at| columns[at].is_written && matches!(columns[at].kind, ColumnKind::Integer { .. }))
 }
 

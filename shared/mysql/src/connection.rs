@@ -56,8 +56,9 @@ impl Connection {
             .wait_timeout(Some(28_800));
         let mut driver = Conn::new(options).await?;
         let facts = "SELECT @@version, @@lower_case_table_names, @@max_allowed_packet, \
+                     @@binlog_format = 'STATEMENT' AND @@log_bin, \
                      CONCAT_WS(' ', @@server_id, @@hostname, @@port, @@datadir /*!50700 , @@server_uuid */)";
-        let (name, case_setting, packet_bytes_max, fingerprint): (String, u8, usize, String) =
+        let (name, case_setting, packet_bytes_max, logs_statements, fingerprint): (String, u8, usize, bool, String) =
             driver.query_first(facts).await?.unwrap_or_default();
         let (major, minor, patch) = driver.server_version();
         let server = Server {
@@ -65,6 +66,7 @@ impl Connection {
             version: u32::from(major) * 10_000 + u32::from(minor) * 100 + u32::from(patch),
             lower_case_names: case_setting != 0,
             packet_bytes_max,
+            logs_statements,
             fingerprint,
         };
         let own = if server.mariadb {

@@ -58,6 +58,7 @@ pub fn server_fault(url: &MysqlUrl, code: u16, message: &str) -> Fault {
         1290 | 1792 | 1836 => Fault::retry(error, "turn off `read_only` there, or point `url` at the primary"),
         1021 | 1114 => Fault::retry(error, "make room on the server's disk"),
         1153 | 1301 => Fault::stop(error, "raise `max_allowed_packet` on that server"),
+        6125 => Fault::stop(error, "set `restrict_fk_on_non_standard_key = OFF` there, or give the parent such a key"),
         _ => Fault::stop(error, "remove the cause on that server"),
     }
 }

@@ -10,6 +10,8 @@ pub struct Server {
     pub version: u32,
     pub lower_case_names: bool,
     pub packet_bytes_max: usize,
+    /// Its binlog holds statements and no rows, so InnoDB takes no writes at READ COMMITTED.
+    pub logs_statements: bool,
     /// Tells it from every other running server, under whatever name it is reached.
     pub fingerprint: String,
 }

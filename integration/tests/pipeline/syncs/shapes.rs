@@ -4,7 +4,7 @@ use fastrand::Rng;
 use integration::{Pipeline, Program, SYNC};
 use mysql_async::prelude::Queryable;
 
-use super::{following, stop_of};
+use super::{following, prepared, stop_of};
 use crate::flavors;
 
 const STATEMENTS: usize = 3000;
@@ -148,5 +148,49 @@ async fn wide_rows_that_are_updated_together_each_get_their_own_value() {
         pipeline.source.sql(&format!("BEGIN; {updates}; COMMIT")).await;
         pipeline.assert_converges().await;
         assert_eq!(pipeline.suite.log(Program::Otter).matches("applying to").count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_cascade_keeps_its_order_after_a_parent_is_renamed_and_where_it_sets_null() {
+    let tables = "USE shop; CREATE TABLE p (id INT PRIMARY KEY, n INT); CREATE TABLE q (id INT PRIMARY KEY);
+        CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);
+        CREATE TABLE g (id INT PRIMARY KEY, c INT, FOREIGN KEY (c) REFERENCES c (id) ON DELETE CASCADE);
+        CREATE TABLE pair (id INT PRIMARY KEY, q INT, p INT, KEY (q, p), FOREIGN KEY (q) REFERENCES q (id),
+            FOREIGN KEY (p) REFERENCES p (id) ON DELETE SET NULL);
+        INSERT INTO p VALUES (1, 11), (2, 12), (3, 13), (4, 14)";
+    for flavor in flavors() {
+        let mut pipeline = following(flavor, tables, "").await;
+        for sql in [
+            "INSERT INTO c VALUES (1, 1); INSERT INTO g VALUES (1, 1)",
+            "RENAME TABLE p TO top; BEGIN; UPDATE c SET p = 2; DELETE FROM top WHERE id = 1; COMMIT",
+            "RENAME TABLE c TO middle; BEGIN; INSERT INTO g VALUES (2, 1); DELETE FROM top WHERE id = 2; COMMIT",
+            "BEGIN; INSERT INTO q VALUES (1); INSERT INTO pair VALUES (1, 1, 3); DELETE FROM top WHERE id = 3; COMMIT",
+            "INSERT INTO middle VALUES (2, NULL); ALTER TABLE top CHANGE id old_id INT NOT NULL, CHANGE n id INT;
+             BEGIN; INSERT INTO middle VALUES (3, 4); DELETE FROM top WHERE old_id = 4; COMMIT",
+        ] {
+            pipeline.source.sql(&format!("USE shop; {sql}")).await;
+            pipeline.assert_converges().await;
+        }
+        assert_eq!(pipeline.suite.log(Program::Otter).matches("applying to").count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn text_in_a_deprecated_character_set_goes_to_a_wider_column() {
+    let table = |charset| {
+        format!(
+            "CREATE TABLE shop.t (a VARCHAR(9) CHARSET {charset}, b VARCHAR(9) CHARSET ucs2, c TEXT CHARSET utf8mb3)"
+        )
+    };
+    for flavor in flavors() {
+        let rows = "INSERT INTO shop.t VALUES ('é ', '河', 'ß'), ('x', 'y', 'z')";
+        let mut pipeline = prepared(flavor, &format!("{}; {rows}", table("utf8mb3")), "").await;
+        pipeline.target.sql(&format!("CREATE DATABASE shop; {}", table("utf8mb4"))).await;
+        pipeline.start().await;
+        pipeline.source.sql("UPDATE shop.t SET c = '流' WHERE b = '河'; DELETE FROM shop.t WHERE a = 'x'").await;
+        pipeline.suite.wait(SYNC).await;
+        let all = "SELECT GROUP_CONCAT(CONCAT(a, CONVERT(b USING utf8mb4), c)) FROM shop.t";
+        assert_eq!(pipeline.target.value::<String>(all).await, "é 河流");
     }
 }

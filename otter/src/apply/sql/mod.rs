@@ -41,7 +41,7 @@ pub struct Sql<'a> {
     is_printed: bool,
     only_reads: bool,
     /// An UPDATE leaves out the columns that keep their values.
-    pub is_sparing: bool,
+    is_sparing: bool,
     variables: usize,
     /// Inserted rows take the place of those that they clash with.
     pub displaces: bool,

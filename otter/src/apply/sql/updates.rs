@@ -21,25 +21,25 @@ type Update<'a> = (Row<'a>, Row<'a>);
 impl Sql<'_> {
     /// Each row must be there, and none may be named twice.
     pub fn update_sparingly(&mut self, updates: Vec<Update<'_>>) -> Result<(), Damage> {
-        let mut alike = IndexMap::<Vec<usize>, Vec<Update>>::new();
+        self.is_sparing = true;
+        let (mut alike, mut alone) = (IndexMap::<Vec<usize>, Vec<Update>>::new(), Vec::new());
         for (before, after) in updates {
             let assigned = self.assigned(before, after);
-            let columns = if self.may_share(&assigned, after) {
-                assigned.iter().map(|(at, _)| *at).collect()
-            } else {
-                Vec::new()
-            };
-            alike.entry(columns).or_default().push((before, after));
+            match self.may_share(&assigned, after) {
+                true => alike.entry(assigned.iter().map(|(at, _)| *at).collect()).or_default().push((before, after)),
+                false => alone.push((before, after)),
+            }
         }
         for (columns, updates) in alike {
-            for together in updates.chunks(if columns.is_empty() { 1 } else { ROWS_MAX }) {
+            for together in updates.chunks(ROWS_MAX) {
                 match *together {
-                    [(before, after)] => {
-                        self.change(RowChange::Update { before, after }, Match::Key, Expect::ItsRow)?
-                    }
+                    [update] => alone.push(update),
                     _ => self.update_together(&columns, together)?,
                 }
             }
+        }
+        for (before, after) in alone {
+            self.change(RowChange::Update { before, after }, Match::Key, Expect::ItsRow)?;
         }
         Ok(())
     }
@@ -53,7 +53,8 @@ impl Sql<'_> {
         };
         let key = self.table.source.key.iter().map(|&column| row.cell(column));
         let size = |cell| if let Cell::Value(bytes) = cell { bytes.len() } else { 0 };
-        assigned.len() <= COLUMNS_MAX
+        !self.table.locks_what_it_scans
+            && (1..=COLUMNS_MAX).contains(&assigned.len())
             && assigned.iter().all(is_plain)
             && assigned.iter().map(|(_, cell)| *cell).chain(key).map(size).sum::<usize>() <= VALUE_BYTES_MAX
     }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     apply::{Failure, Statement, by_keys, run_statements},
-    target::{self, Mapping, TargetTable, brief, marks},
+    target::{self, Cascades, Mapping, TargetTable, brief, marks},
 };
 
 /// A note is one value in one statement.
@@ -40,7 +40,7 @@ impl SiteTable {
         let hint = format!(" FORCE INDEX ({})", quote(&key_index(&table, &schema).expect("it was checked").name));
         let (encoded, mapping) =
             (schema.encode().into(), Mapping { name: name.clone(), is_excluded: &|_| false, is_shared: false });
-        let target = TargetTable::new(schema, mapping, (&table, &create), &Default::default(), &connection.server)?;
+        let target = TargetTable::new(schema, mapping, (&table, &create), &Cascades::default(), &connection.server)?;
         Ok(Some(Self { target, encoded, hint }))
     }
 
