@@ -45,6 +45,8 @@ async fn each_change_evicts_the_keys_of_its_old_and_its_new_row() {
                    DELETE FROM user WHERE uid = 3; INSERT INTO user VALUES (5000, NULL, 0)";
     lab.sql(changes).await;
     lab.awaits("cache", "retrying", "cannot use redis://127.0.0.1").await;
+    // A new try first stores the cursor. A kill before that would repeat the snapshot's evictions.
+    lab.awaits("cache", "retrying", "Connection refused").await;
     lab.suite.restart(Program::Eromanga).await;
     redis.restart().await;
     assert_eq!(left(&lab, &redis).await, "login:u4@x user:1:session user:4");
