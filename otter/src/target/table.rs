@@ -103,10 +103,7 @@ impl TargetTable {
             columns.push(TargetColumn { quoted: quote(&column.name), kind, is_written });
         }
 
-        let in_source = |name: &str| {
-            let position = source.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
-            position.filter(|_| !is_excluded(name))
-        };
+        let in_source = |name: &str| source.column(name).filter(|_| !is_excluded(name));
         let own = || {
             target
                 .columns
@@ -202,8 +199,7 @@ fn undeprecated(kind: &ColumnKind) -> ColumnKind {
 
 /// The position of a column, if it is an integer and the target has the source's values in it.
 fn integer_column(source: &TableSchema, columns: &[TargetColumn], name: &str) -> Option<usize> {
-    let position = source.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
-    position.filter(|&at| columns[at].is_written && matches!(columns[at].kind, ColumnKind::Integer { .. }))
+    source.column(name).filter(|&at| columns[at].is_written && matches!(columns[at].kind, ColumnKind::Integer { .. }))
 }
 
 /// SHOW CREATE TABLE has a line for each column.

@@ -82,6 +82,12 @@ impl TableSchema {
         self.columns.iter().zip(row.cells()).any(|(column, cell)| column.kind.is_edit(cell))
     }
 
+    /// Column names ignore case.
+    pub fn column(&self, name: &str) -> Option<usize> {
+        let name = name.to_lowercase();
+        self.columns.iter().position(|column| column.name.to_lowercase() == name)
+    }
+
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().map(|&index| &self.columns[index])
     }

@@ -73,7 +73,7 @@ impl ShardKey {
     }
 
     pub fn position(&self, schema: &TableSchema) -> Option<usize> {
-        schema.columns.iter().position(|column| column.name.to_lowercase() == self.column.to_lowercase())
+        schema.column(&self.column)
     }
 
     /// Whether only the server can work out a number, by [`Self::number_sql`].

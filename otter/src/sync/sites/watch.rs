@@ -165,10 +165,11 @@ impl Reader {
     async fn follow(&mut self) -> Result<std::convert::Infallible, Failure> {
         let (mut link, _) = subscribe(&self.broker, &self.hop, Some(self.next)).await?;
         self.knowledge.progress.send_modify(|progress| progress.fault = None);
+        let fix_if_lost = lost_place_fix(&self.hop);
         loop {
             tokio::select! {
                 frame = link.receive() => {
-                    if let Frame::Batch(batch) = expect_frame(frame?, &lost_place_fix(&self.hop))? {
+                    if let Frame::Batch(batch) = expect_frame(frame?, &fix_if_lost)? {
                         self.read(&batch).await?;
                     }
                 }
