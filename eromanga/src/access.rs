@@ -14,6 +14,7 @@ pub struct Grant {
     /// `None` for an admin.
     pub name: Option<String>,
     pub monitors: bool,
+    is_otter: bool,
     publish: Vec<String>,
     subscribe: Vec<String>,
 }
@@ -27,6 +28,7 @@ impl Access {
                 Arc::new(Grant {
                     name: (!token.admin).then(|| name.clone()),
                     monitors: token.monitor,
+                    is_otter: token.otter,
                     publish,
                     subscribe,
                 }),
@@ -51,6 +53,10 @@ impl Access {
 impl Grant {
     pub fn is_admin(&self) -> bool {
         self.name.is_none()
+    }
+
+    pub fn may_answer_page(&self) -> bool {
+        self.is_admin() || self.is_otter
     }
 
     pub fn may_publish(&self, topic: &str) -> bool {

@@ -24,7 +24,6 @@ const WAITING_QUESTIONS_MAX: usize = 64;
 type Reply = oneshot::Sender<Result<Box<RawValue>>>;
 
 struct Desk {
-    is_admin: bool,
     matters: BTreeSet<Matter>,
     questions: mpsc::Sender<(Question, Reply)>,
 }
@@ -41,7 +40,7 @@ impl Desks {
             Matter::Reshard { cluster } => grant.may_publish(cluster),
         });
         let ((questions, mut asked), mut open) = (mpsc::channel(WAITING_QUESTIONS_MAX), BTreeMap::<u64, Reply>::new());
-        self.connected().push(Desk { is_admin: grant.is_admin(), matters, questions });
+        self.connected().push(Desk { matters, questions });
         loop {
             tokio::select! {
                 Some((question, reply)) = asked.recv() => {
@@ -62,14 +61,10 @@ impl Desks {
         self.connected().iter().flat_map(|desk| desk.matters.iter().cloned()).collect()
     }
 
-    /// Asks the newest otter that answers for the matter, as an older one may be gone without a word. No subscriber's token
-    /// can displace an admin's.
+    /// Asks the newest otter that answers for the matter, as an older one may be gone without a word.
     pub async fn ask(&self, matter: &Matter, switch: Option<String>) -> Result<Box<RawValue>> {
-        let desk = {
-            let desks = self.connected();
-            let able = desks.iter().filter(|desk| desk.matters.contains(matter));
-            able.max_by_key(|desk| desk.is_admin).map(|desk| desk.questions.clone())
-        };
+        let desk =
+            self.connected().iter().rfind(|desk| desk.matters.contains(matter)).map(|desk| desk.questions.clone());
         let absent = || Fault::retry(format!("no running otter answers for {matter}"), "start it, or use its commands");
         let (desk, (reply, answer)) = (desk.ok_or_else(absent)?, oneshot::channel());
         let exchange = async {

@@ -17,6 +17,12 @@ mod sync;
 mod target;
 mod verify;
 
+/// `1 row`, or `2 rows`.
+fn counted(count: impl ToString, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
 /// The broker's name for a sync's cursor.
 fn subscription_name(sync: &str) -> String {
     format!("{}{sync}", cdc_link::OTTER_PREFIX)

@@ -21,7 +21,7 @@ use futures_util::{
 };
 use scan::Scan;
 
-use crate::{target::connect_to_primary, verify::Pair};
+use crate::{counted, target::connect_to_primary, verify::Pair};
 
 const SILENT_WAIT_MAX: Duration = Duration::from_secs(3);
 
@@ -143,19 +143,18 @@ impl Check<'_> {
         ];
         let notes: String =
             notes.iter().filter(|(count, _)| **count > 0).map(|(count, note)| format!(", {count} {note}")).collect();
-        let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let json = serde_json::json!({
             "from": from, "to": to, "tables": rows.len(), "rows": rows.values().sum::<u64>(), "differing": differing,
             "repaired": repaired, "rows_not_compared": restless, "tables_not_compared": faults.len(),
         });
-        let (tables, rows) = (counted(rows.len() as u64, "table"), counted(rows.values().sum(), "row"));
+        let (tables, rows) = (counted(rows.len(), "table"), counted(rows.values().sum::<u64>(), "row"));
         let verb = if *differing == 1 { "differs" } else { "differ" };
         let text = format!("`{from}` and `{to}`: {rows} in {tables}, {differing} {verb}{notes}");
         print_line(if self.as_json { json.to_string() } else { text })?;
 
         let mut problems: Vec<_> = faults.into_iter().map(|(name, fault)| fault.about(name)).collect();
         if *differing > 0 {
-            let error = format!("{differing} rows differ between `{from}` and `{to}`");
+            let error = format!("{} {verb} between `{from}` and `{to}`", counted(*differing, "row"));
             problems.extend(std::mem::take(&mut self.unrepaired).into_iter().map(|(name, fault)| fault.about(name)));
             problems.push(match self.obstacle.take() {
                 Some(fault) => Fault::stop(format!("{error}, or are yet to be synced: {}", fault.error), fault.fix),

@@ -6,7 +6,7 @@ use cdc_link::{BrokerClient, State, SubscriptionStatus};
 use cdc_program::{Fault, Result, print_line};
 use serde::Serialize;
 
-use crate::{subscription_name, sync::hops};
+use crate::{counted, subscription_name, sync::hops};
 
 #[derive(Clone, Serialize)]
 pub struct Summary {
@@ -86,11 +86,14 @@ impl Summary {
     }
 
     fn line(&self) -> String {
-        let behind = self.events_behind.map(|events| format!(", {events} events behind")).unwrap_or_default();
+        let behind =
+            self.events_behind.map(|events| format!(", {} behind", counted(events, "event"))).unwrap_or_default();
         let lag = self.lag_seconds.map(|seconds| format!(", lag {seconds:.1} s")).unwrap_or_default();
         match self.state {
             State::NotRunning => format!("not running{behind}{lag}"),
-            State::Copying => format!("copying, {} tables left", self.tables_left.unwrap_or_default()),
+            State::Copying => {
+                format!("copying, {} left", counted(self.tables_left.unwrap_or_default(), "table"))
+            }
             State::Following => format!("following{behind}{lag}"),
             State::Retrying => format!("connecting{behind}{lag}"),
             State::Paused => format!("paused{behind}{lag}"),

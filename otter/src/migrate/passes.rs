@@ -19,6 +19,7 @@ use super::{
     state::Step,
 };
 use crate::{
+    counted,
     job::{Chunk, Chunks, Meter, Progress, crash_point},
     verify::{Comparison, Key, Pair, Scope},
 };
@@ -159,7 +160,7 @@ impl Migration<'_> {
             if is_whole && strays == 0 {
                 return Ok(());
             }
-            tracing::warn!("{strays} rows differed and were copied again; verifying once more");
+            tracing::warn!("{} differed; copied again, and verifying once more", counted(strays, "row"));
         }
         Err(Halt::Doomed(Fault::stop(
             format!("rows of {} keep changing unseen", self.names.table),

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     apply::run_statements,
+    counted,
     job::{Limits, Meter, Progress, Request, Sweep, Throttle, crash_point},
     target::marks,
 };
@@ -154,7 +155,10 @@ pub async fn finish(subject: Subject<'_>, keeps_guards: bool, limits: &Limits) -
             super::list(&job.to)
         );
     }
-    print_line(format!("`{name}` is finished: {} rows deleted from their old shards", cleaner.meter.progress.rows))
+    print_line(format!(
+        "`{name}` is finished: {} deleted from the old shards",
+        counted(cleaner.meter.progress.rows, "row")
+    ))
 }
 
 /// Each new shard must be up, take writes and hold its grant, and no delete may reach it by replication.

@@ -15,7 +15,10 @@ use super::{
     list, numbering, replication,
     schema::key_position,
 };
-use crate::sync::{self, preflight};
+use crate::{
+    counted,
+    sync::{self, preflight},
+};
 
 /// In place of a new shard's index: a row that an unfinished job has left, one on the wrong shard, and one whose id
 /// does not carry its key's bits.
@@ -51,7 +54,7 @@ pub fn number_sql(key: &ShardKey, schema: &TableSchema) -> Result<String> {
 async fn check_fed(subject: Subject<'_>, job: &Job, connection: &mut Connection, name: &TableName) -> Result<()> {
     let hops: Vec<_> =
         subject.feeders().iter().flat_map(|hop| subject.cluster.split(hop, &job.from)).map(|hop| hop.name).collect();
-    if hops.is_empty() || sync::writers_of(connection, name).await?.iter().any(|writer| hops.contains(writer)) {
+    if hops.is_empty() || sync::writers_of(connection, name, "").await?.iter().any(|writer| hops.contains(writer)) {
         return Ok(());
     }
     let error = format!("cluster `{}` is a sync's view, and no sync has filled {name}", subject.name);
@@ -213,14 +216,15 @@ impl Survey {
             counts.iter().map(|count| count.1).sum()
         };
         for (fate, rows) in counts {
+            let held = counted(rows, "row");
             let (error, fix) = match (fate, place) {
                 (LEFT_OVER, _) => continue,
                 (ASTRAY, None) => (
-                    format!("new shard `{shard}` already holds {rows} rows in {name}"),
+                    format!("new shard `{shard}` already holds {held} in {name}"),
                     "name another, or TRUNCATE that table if nobody needs them",
                 ),
                 (ASTRAY, _) => (
-                    format!("`{shard}` holds {rows} rows of {name} whose keys belong to other shards"),
+                    format!("`{shard}` holds {held} of {name} whose keys belong to other shards"),
                     "move or delete them, or correct the cluster's settings",
                 ),
                 (UNLIKE_ID, _) => (

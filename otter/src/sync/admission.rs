@@ -36,13 +36,13 @@ pub async fn has_rows(connection: &mut Connection, name: &TableName) -> Result<b
     Ok(connection.has_table(name).await? && connection.has_rows(name).await?)
 }
 
-/// The links that have a claim on a table of this server, apart from those of reshards.
-pub async fn writers_of(connection: &mut Connection, target: &TableName) -> Result<Vec<String>> {
+/// The links that have a claim on a table of this server, apart from `except` and those of reshards.
+pub async fn writers_of(connection: &mut Connection, target: &TableName, except: &str) -> Result<Vec<String>> {
     let has_claim = |(link, entry): &(String, String)| {
         let claims = |table: TableState| table.target == *target && table.claim != Claim::None;
         !cdc_shard::is_housekeeping(link) && serde_json::from_str(entry).is_ok_and(claims)
     };
-    Ok(marks::entries_with(connection, &json(target))
+    Ok(marks::entries_with(connection, &json(target), except)
         .await?
         .into_iter()
         .filter(has_claim)
@@ -94,9 +94,7 @@ impl Session<'_> {
 
     /// Refuses a target that another sync writes to. Of two that save their claims and then ask, one at least is refused.
     pub(super) async fn check_sole_writer(&mut self, target: &TableName) -> Result<()> {
-        for other in
-            writers_of(&mut self.connection, target).await?.into_iter().filter(|other| *other != self.sync.name)
-        {
+        for other in writers_of(&mut self.connection, target, &self.sync.name).await? {
             let mut hops = self.config.syncs.keys().flat_map(|name| self.config.hops(name)).flatten();
             if hops.any(|hop| hop.name == other) || !self.sync.overwrite {
                 let remedy =

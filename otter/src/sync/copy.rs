@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     apply::Failure,
+    counted,
     target::ddl::{self, rewrite},
 };
 
@@ -81,7 +82,7 @@ impl Session<'_> {
             }
         }
         ddl::unlock(&mut self.connection).await?;
-        tracing::info!("sync `{}`: copying {} tables", self.name, self.state.unfinished());
+        tracing::info!("sync `{}`: copying {}", self.name, counted(self.state.unfinished(), "table"));
         Ok(())
     }
 

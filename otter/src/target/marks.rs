@@ -73,9 +73,10 @@ async fn has_state(connection: &mut Connection) -> Result<bool> {
     connection.has_table(&TableName::new(DATABASE, "state")).await
 }
 
-/// The entries of any link's state that hold `part`, each with its link.
-pub async fn entries_with(connection: &mut Connection, part: &str) -> Result<Vec<(String, String)>> {
-    let sql = format!("SELECT link, value FROM {DATABASE}.state WHERE INSTR(value, {})", quote_text(part));
+/// The entries of the links' state that hold `part`, each with its link. Those of the link `except` are not even read.
+pub async fn entries_with(connection: &mut Connection, part: &str, except: &str) -> Result<Vec<(String, String)>> {
+    let (part, except) = (quote_text(part), quote_text(except));
+    let sql = format!("SELECT link, value FROM {DATABASE}.state WHERE link <> {except} AND INSTR(value, {part})");
     if has_state(connection).await? { connection.rows(sql).await } else { Ok(Vec::new()) }
 }
 

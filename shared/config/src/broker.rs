@@ -57,6 +57,9 @@ pub struct Token {
     /// It sees the state of everything, and reads no topic.
     #[serde(default)]
     pub monitor: bool,
+    /// The web page takes its word on conflicts and jobs, and sends it the orders to switch.
+    #[serde(default)]
+    pub otter: bool,
     #[serde(default)]
     pub publish: Vec<String>,
     #[serde(default)]

@@ -16,6 +16,7 @@ tokens.reader = { token = "reader", subscribe = ["source", "users"] }
 tokens.colleague = { token = "colleague", subscribe = ["*"] }
 tokens.stranger = { token = "stranger", subscribe = ["elsewhere"], publish = ["elsewhere"] }
 tokens.screen = { token = "screen", monitor = true }
+tokens.applier = { token = "applier", subscribe = ["elsewhere"], otter = true }
 tokens.writer = { token = "writer", publish = ["source", "users"] }
 [clusters.users]
 database = "shop"
@@ -45,11 +46,12 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
     for (template, operations) in description["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap().iter().filter(|(key, _)| *key != "parameters") {
             let allowed: &[_] = match operation["x-role"].as_str().unwrap() {
-                "none" => &["", "wrong", "screen", "stranger", "writer", "reader", "admin"],
-                "any" => &["screen", "stranger", "writer", "reader", "admin"],
+                "none" => &["", "wrong", "screen", "applier", "stranger", "writer", "reader", "admin"],
+                "any" => &["screen", "applier", "stranger", "writer", "reader", "admin"],
                 "subscribe or publish" => &["writer", "reader", "admin"],
                 "subscribe" => &["reader", "admin"],
                 "publish" => &["writer", "admin"],
+                "otter" => &["applier", "admin"],
                 "admin" => &["admin"],
                 role => panic!("{template} has the unknown role {role}"),
             };
@@ -76,7 +78,7 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
             };
             let method: Method = method.to_uppercase().parse().unwrap();
             let statuses = futures_util::future::join_all(
-                ["", "wrong", "screen", "stranger", "writer", "reader", "admin"].map(async |token| {
+                ["", "wrong", "screen", "applier", "stranger", "writer", "reader", "admin"].map(async |token| {
                     let path = path.replace("subscriptions/s", &format!("subscriptions/s{token}"));
                     call(
                         &suite,
@@ -204,4 +206,8 @@ async fn a_sync_runs_over_tls_with_a_token_of_the_least_roles() {
     }
     pipeline.assert_converges().await;
     pipeline.suite.run(integration::Program::Otter, &["pause", SYNC]).await.success();
+    until("otter names the role that the page needs", async || {
+        pipeline.suite.log(integration::Program::Otter).contains("`otter = true`")
+    })
+    .await;
 }

@@ -39,7 +39,7 @@ async fn a_dual_master_pair_and_a_read_only_replica_become_four_shards() {
 
         lab.sql("s2", "SET sql_log_bin = 0; INSERT INTO user VALUES (-2, 0, 'stray')").await;
         let clients = lab.start_clients(SLOW).await;
-        assert_fails(lab.reshard("run --double").await, &["1 rows differ", "nothing has switched"]);
+        assert_fails(lab.reshard("run --double").await, &["1 row differs", "nothing has switched"]);
         assert_eq!(owners(&lab, &ALL).await, one_owner_each(2));
         lab.sql("s2", "SET sql_log_bin = 0, @otter_apply = 1; DELETE FROM user WHERE uid = -2").await;
 

@@ -123,8 +123,8 @@ async fn what_would_lose_a_row_is_refused_before_the_switch() {
         "foreign key `tie`",
         "t_nulled sets the shard key to NULL",
         "t_peer has rows whose parents would be on another shard",
-        "1 rows of app.user whose keys belong to other shards",
-        "`s1/app_2` already holds 1 rows",
+        "1 row of app.user whose keys belong to other shards",
+        "`s1/app_2` already holds 1 row in",
         "app_2.user has other columns",
     ];
     assert_fails(lab.reshard("run --to s0,s1,s1/app_2").await, &obstacles);

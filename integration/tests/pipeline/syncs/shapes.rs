@@ -194,3 +194,18 @@ async fn text_in_a_deprecated_character_set_goes_to_a_wider_column() {
         assert_eq!(pipeline.target.value::<String>(all).await, "é 河流");
     }
 }
+
+#[tokio::test]
+async fn utf8mb3_text_keeps_its_bytes() {
+    let characters = String::from_iter('\0'..='\u{FFFF}');
+    for flavor in flavors() {
+        let table = "CREATE TABLE shop.t (id INT PRIMARY KEY, c MEDIUMTEXT CHARSET utf8mb3)";
+        let mut pipeline = following(flavor, table, "").await;
+        // Some servers take half of a surrogate pair for a character.
+        let rows = format!("(1, _utf8mb3 x'{}'), (2, x'EDA080'), (3, 'a')", cdc_change::hex(characters.as_bytes()));
+        pipeline.source.sql(&format!("INSERT IGNORE INTO shop.t VALUES {rows}")).await;
+        pipeline.assert_converges().await;
+        pipeline.source.sql("UPDATE shop.t SET c = CONCAT(c, c)").await;
+        pipeline.assert_converges().await;
+    }
+}

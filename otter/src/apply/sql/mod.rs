@@ -281,7 +281,10 @@ impl<'a> Sql<'a> {
     #[inline]
     fn stored_value(&mut self, column: &TargetColumn, cell: Cell<'_>) -> Result<(), Damage> {
         self.is_lax |= matches!((&column.kind, cell), (ColumnKind::Enum { .. }, Cell::Value([])) | (_, Cell::Absent));
-        self.value(&column.kind, cell)
+        // MySQL 8 warns of each literal that is marked as utf8mb3, which takes a third of its time on a wide row.
+        let is_unicode = matches!(column.kind, ColumnKind::Text { charset: Charset::Utf8mb3 })
+            && matches!(cell, Cell::Value(bytes) if str::from_utf8(bytes).is_ok());
+        self.value(if is_unicode { &ColumnKind::Text { charset: Charset::Utf8mb4 } } else { &column.kind }, cell)
     }
 
     #[inline]
