@@ -55,7 +55,7 @@ impl Grant {
         self.name.is_none()
     }
 
-    pub fn may_answer_page(&self) -> bool {
+    pub fn speaks_as_otter(&self) -> bool {
         self.is_admin() || self.is_otter
     }
 

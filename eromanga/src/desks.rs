@@ -35,6 +35,11 @@ impl Desks {
     /// Passes questions to an otter until it goes away. It is heard only on what its token has a role for.
     pub async fn serve(&self, grant: &Grant, mut link: Link<FromDesk, Question>) {
         let Ok(Frame::Message(FromDesk::Offer(mut matters))) = link.receive().await else { return };
+        let needs_role = |matter: &Matter| !matches!(matter, Matter::Reshard { .. }) && !grant.speaks_as_otter();
+        if matters.extract_if(.., needs_role).count() > 0 {
+            let name = grant.name.as_deref().unwrap_or_default();
+            tracing::warn!("token `{name}` lacks `otter = true`, so the page shows no conflict or migration from it");
+        }
         matters.retain(|matter| match matter {
             Matter::Conflicts { from: topic, .. } | Matter::Migrations { server: topic } => grant.may_subscribe(topic),
             Matter::Reshard { cluster } => grant.may_publish(cluster),
@@ -65,7 +70,8 @@ impl Desks {
     pub async fn ask(&self, matter: &Matter, switch: Option<String>) -> Result<Box<RawValue>> {
         let desk =
             self.connected().iter().rfind(|desk| desk.matters.contains(matter)).map(|desk| desk.questions.clone());
-        let absent = || Fault::retry(format!("no running otter answers for {matter}"), "start it, or use its commands");
+        let fix = "start it, with a token that has its roles; or use its commands";
+        let absent = || Fault::retry(format!("no running otter answers for {matter}"), fix);
         let (desk, (reply, answer)) = (desk.ok_or_else(absent)?, oneshot::channel());
         let exchange = async {
             desk.send((Question { number: fastrand::u64(..), matter: matter.clone(), switch }, reply)).await.ok()?;

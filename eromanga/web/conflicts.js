@@ -26,7 +26,7 @@ const REASONS = {
 /** @param {Listing<Log, Conflict>[]} listings */
 export function conflictsView(listings) {
   if (!listings.length)
-    return [empty("No running `otter run` has a sync of several sites, so there is no log to show.")];
+    return [empty("No running `otter run` has a sync of several sites, or its token lacks `otter = true`.")];
   return listings.map(({ matter, items, fault }) =>
     section(
       `Sync ${matter.sync}: writes from ${matter.from} that lost at ${matter.to}`,

@@ -22,7 +22,8 @@ export function clustersView(overview) {
 
 /** @param {Listing<Migrations, Job>[]} listings */
 export function migrationsView(listings) {
-  if (!listings.length) return [empty("Migrations are found by `otter run`, and none is running.")];
+  if (!listings.length)
+    return [empty("Migrations are found by `otter run`. None is running, or its token lacks `otter = true`.")];
   const cards = listings.flatMap(({ matter, items, fault }) => [
     ...(fault ? [problem(`The migrations on ${matter.server} cannot be read`, fault)] : []),
     ...(items ?? []).map((job) => jobCard("article.card", `${job.subject} on ${matter.server}`, job, matter)),

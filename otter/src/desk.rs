@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration}
 
 use cdc_config::{BrokerUrl, Config, Role};
 use cdc_link::{BrokerClient, Frame, FromDesk, Matter, Question};
-use cdc_program::{Fault, Recovery, Result};
+use cdc_program::{Fault, Result};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::{
@@ -59,13 +59,10 @@ impl Desk {
 }
 
 async fn keep_attending(config: Arc<Config>, broker: BrokerClient, matters: BTreeSet<Matter>) {
-    let mut has_warned = false;
     loop {
-        let Err(fault) = attend(&config, &broker, &matters).await;
         // The work itself tells of a broker that is away.
-        if fault.recovery != Recovery::Retry && !std::mem::replace(&mut has_warned, true) {
-            tracing::warn!("the web page cannot ask this otter: {fault}");
-        }
+        let Err(fault) = attend(&config, &broker, &matters).await;
+        tracing::debug!("the web page cannot ask this otter: {fault}");
         sleep(CONNECT_AGAIN_AFTER).await;
     }
 }

@@ -30,7 +30,6 @@ pub async fn metrics(broker: Shared, caller: Caller) -> Answer<Response> {
 }
 
 pub async fn desk(broker: Shared, caller: Caller, request: Request) -> Answer<Response> {
-    require(caller.may_answer_page(), "answer for conflicts and jobs; that takes `otter = true`")?;
     require_upgrade(&request)?;
     let served = broker.0.clone();
     Ok(upgrade(&broker, request, move |link| async move { served.desks.serve(&caller, link).await }))

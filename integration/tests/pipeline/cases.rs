@@ -7,7 +7,7 @@ use std::{env, fs, path::Path, time::Duration};
 
 use integration::{Flavor, Program, Server, Suite, config, difference};
 
-use crate::flavors;
+use crate::{flavors, named_flavors};
 
 const CASE_PATIENCE: Duration = Duration::from_secs(45);
 
@@ -82,9 +82,9 @@ impl Case {
     }
 }
 
-async fn assert_cases_hold(route: Route) {
+async fn assert_cases_hold(route: Route, flavors: impl Iterator<Item = Flavor>) {
     let mut failed = Vec::new();
-    for flavor in flavors() {
+    for flavor in flavors {
         let source_options = [flavor.gtid_options(), &["--max-allowed-packet=64M"]].concat();
         let target = Server::start(flavor, &["--max-allowed-packet=64M", "--default-time-zone=+08:00"]);
         let (source, target) = tokio::join!(Server::start(flavor, &source_options), target);
@@ -100,10 +100,10 @@ async fn assert_cases_hold(route: Route) {
 
 #[tokio::test]
 async fn every_case_arrives_through_the_binlog() {
-    assert_cases_hold(Route::Binlog).await;
+    assert_cases_hold(Route::Binlog, flavors()).await;
 }
 
 #[tokio::test]
 async fn every_case_arrives_through_the_first_copy() {
-    assert_cases_hold(Route::FirstCopy).await;
+    assert_cases_hold(Route::FirstCopy, named_flavors()).await;
 }

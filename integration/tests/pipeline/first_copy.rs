@@ -145,7 +145,7 @@ async fn rows_copied(target: &Server) -> usize {
 
 #[tokio::test]
 async fn tables_altered_during_the_copy_arrive_in_their_new_shape() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let (mut pipeline, proxy) = held_in_the_middle(flavor).await;
         let altered = Cell::new(false);
         let alter = async {

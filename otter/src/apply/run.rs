@@ -3,7 +3,7 @@
 use cdc_change::{Cursor, Damage};
 use cdc_mysql::{Connection, ErrorCode};
 use cdc_program::{Fault, Result};
-use mysql_async::prelude::Queryable;
+use mysql_async::{QueryResult, TextProtocol, prelude::Queryable};
 
 use super::{Expect, Statement};
 use crate::target::{CLASH_GUARD, marks::Marks};
@@ -11,6 +11,8 @@ use crate::target::{CLASH_GUARD, marks::Marks};
 const DUPLICATE_KEY: u16 = 1062;
 /// A failed CHECK on MySQL and on MariaDB, and a row that fits no partition.
 const OTHER_CONSTRAINTS: [u16; 3] = [3819, 4025, 1526];
+/// Warnings that say nothing of a value: a deprecated character set, and a statement that is unsafe to log as text.
+const HARMLESS_WARNINGS: [u16; 2] = [1287, 1592];
 /// Small statements travel together, up to this size.
 const PACKET_BYTES: usize = 256 << 10;
 
@@ -69,9 +71,10 @@ pub async fn run_statements(connection: &mut Connection, statements: Vec<Stateme
         let clashes = is_guard || code == Some(DUPLICATE_KEY);
         let fault = match (outcome, failed) {
             (Ok(None), _) => None,
-            (Err(_), Some(Statement { sql, displaces: Some(length), .. })) if clashes => {
+            (Err(_), Some(&Statement { ref sql, displaces: Some(length), may_cut_text, .. })) if clashes => {
                 done += 1;
-                connection.execute([b"REPLACE", &sql["INSERT".len()..*length]].concat()).await.err()
+                let replace = Statement { may_cut_text, ..[b"REPLACE", &sql["INSERT".len()..length]].concat().into() };
+                run_packet(connection, &[replace], &mut 0).await.unwrap_or_else(|error| Some(connection.fault(&error)))
             }
             (Err(_), _) if is_guard => Some(Fault::stop(
                 "it clashes with another row on a unique key of the target",
@@ -100,9 +103,12 @@ async fn run_packet(
 ) -> mysql_async::Result<Option<Fault>> {
     let joined;
     let sql = match packet {
-        [one] => &one.sql,
+        [one] if !one.may_cut_text => &one.sql,
         _ => {
-            joined = packet.iter().map(|statement| &statement.sql[..]).collect::<Vec<_>>().join(&b';');
+            let texts = packet.iter().flat_map(|statement| {
+                [&statement.sql[..]].into_iter().chain(statement.may_cut_text.then_some(&b"SHOW WARNINGS"[..]))
+            });
+            joined = texts.collect::<Vec<_>>().join(&b';');
             &joined
         }
     };
@@ -111,8 +117,9 @@ async fn run_packet(
         // The driver holds a statement's error back until its result is passed.
         let (found, warnings) = (results.affected_rows(), results.warnings());
         results.next().await?;
+        let cuts = statement.may_cut_text && harmless_warnings(&mut results).await? < warnings.into();
         match (statement.expect, found) {
-            _ if statement.may_cut_text && warnings > 0 => {
+            _ if cuts => {
                 return Ok(Some(Fault::stop(
                     "the target would cut a value",
                     "give the column the source's type there",
@@ -140,4 +147,10 @@ async fn run_packet(
         }
     }
     Ok(None)
+}
+
+/// Reads the result of a SHOW WARNINGS. Those that the server leaves off its list may be anything.
+async fn harmless_warnings(results: &mut QueryResult<'_, '_, TextProtocol>) -> mysql_async::Result<usize> {
+    let listed = results.collect::<(Vec<u8>, u16, Vec<u8>)>().await?;
+    Ok(listed.iter().filter(|(_, code, _)| HARMLESS_WARNINGS.contains(code)).count())
 }

@@ -40,6 +40,6 @@ impl Meter {
             eprint!("\x1b[K");
         }
         let Progress { rows, rows_per_second, .. } = self.progress;
-        tracing::info!("{} is done: {rows} rows, {rows_per_second} rows/s", self.step);
+        tracing::info!("{} is done: {}, {rows_per_second} rows/s", self.step, crate::counted(rows, "row"));
     }
 }

@@ -13,6 +13,7 @@ use super::{
     state::{Names, State, Step, working_name},
 };
 use crate::{
+    counted,
     job::Claim,
     verify::{Definition, Pair},
 };
@@ -151,7 +152,7 @@ fn describe(
     let mut lines = vec![
         format!("plan for {table}:"),
         format!("  1. {create}"),
-        format!("  2. copy about {} rows in chunks, and {follow}", size.rows),
+        format!("  2. copy about {} in chunks, and {follow}", counted(size.rows, "row")),
         "  3. verify every row by checksum".to_owned(),
         format!("  4. {switch}"),
     ];

@@ -281,7 +281,7 @@ impl Survey {
 
     pub fn describe(&self, job: &Job) -> String {
         let about = if job.is_doubling { "about " } else { "" };
-        let show = |Amount { rows, bytes }| format!("{about}{rows} rows, {:.1} MB", bytes as f64 / 1e6);
+        let show = |Amount { rows, bytes }| format!("{about}{}, {:.1} MB", counted(rows, "row"), bytes as f64 / 1e6);
         let mut lines = vec![format!("from {} to {}", list(&job.from.shards), list(&job.to))];
         for taker in &job.to {
             let parts = self.amounts.iter().filter(|((_, to), _)| to == taker);

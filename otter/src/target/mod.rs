@@ -20,9 +20,9 @@ pub use writable::{Screening, check_no_trigger, check_writable, may_see_triggers
 
 /// Otter reorders rows within a transaction, so foreign keys are checked only where a cascade must run. The source
 /// has checked them all. The timeouts free the locks of an otter that is frozen, and end a wait between two of its own
-/// connections, which the server cannot see as a deadlock.
+/// connections, which the server cannot see as a deadlock. Only a note tells of trailing spaces that are cut.
 const SETTINGS: &str = "SET @otter_apply = 1, foreign_key_checks = 0, innodb_lock_wait_timeout = 3, lock_wait_timeout = 60, \
-                        wait_timeout = 300 /*!50709 , range_optimizer_max_mem_size = 0 */";
+                        wait_timeout = 300, sql_notes = 1 /*!50709 , range_optimizer_max_mem_size = 0 */";
 
 pub async fn connect(url: &MysqlUrl) -> Result<Connection> {
     let mut connection = Connection::open(url).await?;

@@ -188,7 +188,7 @@ impl TargetTable {
     }
 }
 
-/// MySQL 8 warns of each literal in these character sets, which would pass for a cut. Their bytes mean the same in the others.
+/// MySQL 8 warns of each literal in these character sets, and so many warnings could hide a cut. Their bytes mean the same in the others.
 fn undeprecated(kind: &ColumnKind) -> ColumnKind {
     match kind {
         ColumnKind::Text { charset: Charset::Utf8mb3 } => ColumnKind::Text { charset: Charset::Utf8mb4 },

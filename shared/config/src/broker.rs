@@ -57,7 +57,7 @@ pub struct Token {
     /// It sees the state of everything, and reads no topic.
     #[serde(default)]
     pub monitor: bool,
-    /// The web page takes its word on conflicts and jobs, and sends it the orders to switch.
+    /// The web page takes its word on conflicts and migrations, and sends it the orders to switch these.
     #[serde(default)]
     pub otter: bool,
     #[serde(default)]
@@ -130,7 +130,7 @@ impl Broker {
     fn check_listed(&self, name: &str, listed: &Token) -> Result<()> {
         if !listed.admin && !listed.monitor && listed.publish.is_empty() && listed.subscribe.is_empty() {
             return Err(Fault::reconfigure(
-                "it has no role",
+                if listed.otter { "`otter = true` does nothing alone" } else { "it has no role" },
                 "give it `subscribe`, `publish`, `monitor = true` or `admin = true`",
             ));
         }

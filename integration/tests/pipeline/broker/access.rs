@@ -2,6 +2,8 @@
 
 use std::{fs, path::Path, process::Command};
 
+use cdc_config::BrokerUrl;
+use cdc_link::{BrokerClient, Frame, FromDesk, Matter};
 use integration::{
     Backend, Flavor, PATIENCE, Pipeline, Program::Eromanga, SYNC, Suite, TOPIC, config, from_system, run, until,
 };
@@ -16,7 +18,7 @@ tokens.reader = { token = "reader", subscribe = ["source", "users"] }
 tokens.colleague = { token = "colleague", subscribe = ["*"] }
 tokens.stranger = { token = "stranger", subscribe = ["elsewhere"], publish = ["elsewhere"] }
 tokens.screen = { token = "screen", monitor = true }
-tokens.applier = { token = "applier", subscribe = ["elsewhere"], otter = true }
+tokens.applier = { token = "applier", subscribe = ["source"], otter = true }
 tokens.writer = { token = "writer", publish = ["source", "users"] }
 [clusters.users]
 database = "shop"
@@ -46,12 +48,11 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
     for (template, operations) in description["paths"].as_object().unwrap() {
         for (method, operation) in operations.as_object().unwrap().iter().filter(|(key, _)| *key != "parameters") {
             let allowed: &[_] = match operation["x-role"].as_str().unwrap() {
-                "none" => &["", "wrong", "screen", "applier", "stranger", "writer", "reader", "admin"],
-                "any" => &["screen", "applier", "stranger", "writer", "reader", "admin"],
+                "none" => &["", "wrong", "screen", "stranger", "writer", "reader", "admin"],
+                "any" => &["screen", "stranger", "writer", "reader", "admin"],
                 "subscribe or publish" => &["writer", "reader", "admin"],
                 "subscribe" => &["reader", "admin"],
                 "publish" => &["writer", "admin"],
-                "otter" => &["applier", "admin"],
                 "admin" => &["admin"],
                 role => panic!("{template} has the unknown role {role}"),
             };
@@ -78,7 +79,7 @@ async fn every_described_route_is_served_and_asks_for_its_role() {
             };
             let method: Method = method.to_uppercase().parse().unwrap();
             let statuses = futures_util::future::join_all(
-                ["", "wrong", "screen", "applier", "stranger", "writer", "reader", "admin"].map(async |token| {
+                ["", "wrong", "screen", "stranger", "writer", "reader", "admin"].map(async |token| {
                     let path = path.replace("subscriptions/s", &format!("subscriptions/s{token}"));
                     call(
                         &suite,
@@ -171,6 +172,34 @@ async fn make_certificate(folder: &Path, name: &str) {
 }
 
 #[tokio::test]
+async fn a_subscriber_cannot_answer_the_page_in_otters_place() {
+    let suite = serving(Backend::Embedded, TOKENS).await;
+    let offer = async |token| {
+        let mut url = BrokerUrl::parse(&[suite.broker.url().to_owned()]).unwrap();
+        url.token = serde_json::from_value(json!(token)).unwrap();
+        let desk = BrokerClient::at(&url, "").desk().await.unwrap();
+        desk.send(&FromDesk::Offer([Matter::Migrations { server: TOPIC.to_owned() }].into()));
+        desk
+    };
+    let listings = async || -> Value {
+        let request = suite.broker.request(Method::GET, "/v1/migrations").bearer_auth("admin");
+        request.send().await.unwrap().json().await.unwrap()
+    };
+
+    let _subscriber = offer("reader").await;
+    until("the broker names the role", async || suite.log(Eromanga).contains("`reader` lacks `otter = true`")).await;
+    assert_eq!(listings().await, json!([]));
+
+    let mut otter = offer("applier").await;
+    tokio::spawn(async move {
+        while let Ok(Frame::Message(question)) = otter.receive().await {
+            otter.send(&FromDesk::Answer(question.number, Ok(serde_json::value::to_raw_value(&[7]).unwrap())));
+        }
+    });
+    until("otter is heard", async || listings().await[0]["items"] == json!([7])).await;
+}
+
+#[tokio::test]
 async fn a_sync_runs_over_tls_with_a_token_of_the_least_roles() {
     let mut pipeline = Pipeline::new(Flavor::preferred(), &[]).await;
     let (path, address) = (pipeline.suite.config_path(), pipeline.suite.broker_address());
@@ -206,8 +235,4 @@ async fn a_sync_runs_over_tls_with_a_token_of_the_least_roles() {
     }
     pipeline.assert_converges().await;
     pipeline.suite.run(integration::Program::Otter, &["pause", SYNC]).await.success();
-    until("otter names the role that the page needs", async || {
-        pipeline.suite.log(integration::Program::Otter).contains("`otter = true`")
-    })
-    .await;
 }

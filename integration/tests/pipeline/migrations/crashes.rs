@@ -7,7 +7,7 @@ use super::{
     clients::{Clients, table},
     reset, server,
 };
-use crate::flavors;
+use crate::{flavors, named_flavors};
 
 const ROWS: usize = 12_000;
 const ALTER: &str = "MODIFY n BIGINT NOT NULL, ADD initial CHAR(1)";
@@ -27,7 +27,7 @@ async fn assert_migrated(server: &Server, case: &str) {
 
 #[tokio::test]
 async fn a_job_goes_on_after_a_crash_at_each_point() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let server = server(flavor).await;
         for mode in MODES {
             reset(&server, &format!("{}; {COUNTING}", table(ROWS))).await;

@@ -9,7 +9,7 @@ use super::{
     in_both, reset, server,
 };
 use crate::{
-    flavors,
+    named_flavors,
     sources::{
         assert_mentions,
         replication::{catch_up, replica_of},
@@ -27,7 +27,7 @@ async fn assert_finishes(server: &Server, case: &str) {
 
 #[tokio::test]
 async fn an_operator_can_look_hold_cancel_and_switch() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let server = server(flavor).await;
         let job = Job::on(&server);
         reset(&server, &table(300)).await;

@@ -3,7 +3,7 @@
 use integration::{Flavor, PATIENCE, Shards, json_lines, run, until};
 
 use super::{USER_BY_UID, assert_fails, cluster};
-use crate::flavors;
+use crate::named_flavors;
 
 const OLD: [&str; 2] = ["s0/app_0", "s0/app_1"];
 const NEW: [&str; 4] = ["s0/app_0", "s0/app_1", "s1/app_2", "s1/app_3"];
@@ -51,7 +51,7 @@ async fn add_rows(lab: &Shards, first: i64) {
 
 #[tokio::test]
 async fn every_layout_ends_with_each_row_on_its_own_shard() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let mut lab = Shards::new(flavor, 2, &[]).await;
         for database in ["app_0", "app_1"] {
             lab.servers[0].sql(&format!("CREATE DATABASE {database}; USE {database}; {TABLES}")).await;

@@ -3,11 +3,11 @@
 use integration::{Program, SYNC, Sites, until};
 
 use super::{assert_counters_lost_nothing, create_people, fight, losses, otter, rows};
-use crate::flavors;
+use crate::named_flavors;
 
 #[tokio::test]
 async fn three_sites_converge_through_kills_and_the_first_beats_the_last() {
-    for flavor in flavors() {
+    for flavor in named_flavors() {
         let mut sites = Sites::<3>::new(flavor, &[]).await;
         create_people(&sites.servers[0], ["hot", "own", "back", "taken", "pair"]).await;
         sites.start().await;

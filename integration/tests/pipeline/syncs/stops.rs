@@ -166,3 +166,23 @@ async fn a_value_that_the_target_would_change_stops_the_sync() {
     pipeline.suite.wait(SYNC).await;
     assert_eq!(pipeline.target.sql("SELECT day FROM shop.visit").await, [["2020-01-02"], ["2020-01-02"]]);
 }
+
+#[tokio::test]
+async fn only_a_warning_about_a_value_passes_for_a_cut() {
+    let table = |length| format!("CREATE TABLE shop.t (v VARCHAR({length}), old CHAR(1) CHARSET macroman, w TEXT)");
+    for flavor in flavors() {
+        let rows = "INSERT INTO shop.t SELECT v, 'é', '' FROM shop.t; ".repeat(11);
+        let setup = format!("{}; INSERT INTO shop.t VALUES ('a', 'é', ''); {rows}", table(9));
+        let mut pipeline = prepared(flavor, &setup, "").await;
+        let logs_statements = "SET GLOBAL binlog_format = STATEMENT, GLOBAL sql_notes = 0";
+        pipeline.target.sql(&format!("{logs_statements}; CREATE DATABASE shop CHARSET utf8mb4; {}", table(3))).await;
+        pipeline.start().await;
+        pipeline.source.sql("UPDATE shop.t SET v = 'b' LIMIT 1; DELETE FROM shop.t WHERE v = 'a' LIMIT 1").await;
+        pipeline.suite.wait(SYNC).await;
+        let held = "SELECT v, COUNT(*) FROM shop.t WHERE old = 'é' GROUP BY v ORDER BY v";
+        assert_eq!(pipeline.target.sql(held).await, [["a", "2046"], ["b", "1"]]);
+
+        pipeline.source.sql("UPDATE shop.t SET v = 'c     ' WHERE v = 'b'").await;
+        assert!(stop_of(&pipeline, SYNC).await.contains("would cut"));
+    }
+}
